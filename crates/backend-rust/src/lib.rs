@@ -17,6 +17,7 @@ mod level1;
 mod pieces;
 mod pool;
 mod scratch;
+mod shortcuts;
 mod simd;
 mod workers;
 
@@ -26,6 +27,8 @@ use std::{env, fmt};
 
 pub use isa::Isa;
 use polyblas_backend::{Backend, BackendInfo, Ops, Result, bf16, f16};
+#[doc(hidden)]
+pub use shortcuts::{Shortcut, Shortcuts};
 
 use crate::cpu::Cpu;
 use crate::workers::Workers;
@@ -34,6 +37,7 @@ use crate::workers::Workers;
 pub struct RustBackend {
     isa: Isa,
     threads: NonZeroUsize,
+    shortcuts: Shortcuts,
     f32: Box<dyn Ops<f32>>,
     f64: Box<dyn Ops<f64>>,
     f16: Box<dyn Ops<f16>>,
@@ -72,6 +76,7 @@ impl RustBackend {
                     Self {
                         isa,
                         threads,
+                        shortcuts: Shortcuts::new::<F32, F64>(),
                         f32: Cpu::<F32, _>::boxed(&workers),
                         f64: Cpu::<F64, _>::boxed(&workers),
                         f16: Cpu::<F32, _>::boxed(&workers),
@@ -90,6 +95,12 @@ impl RustBackend {
             Isa::Neon => on!(neon),
             _ => on!(portable),
         })
+    }
+
+    /// For the engine of `polyblas` alone.
+    #[doc(hidden)]
+    pub fn shortcuts(&self) -> Shortcuts {
+        self.shortcuts
     }
 }
 

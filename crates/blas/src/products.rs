@@ -1,7 +1,6 @@
 //! gemm and gemv: Netlib's checks and quick returns, and then one gemm of the engine.
 
 use std::ffi::{c_char, c_int};
-use std::slice;
 
 use polyblas::{MatLayout, MatMut, MatRef, Result, Scalar};
 
@@ -92,35 +91,6 @@ impl Shape {
         let strides = if self.has_dense_rows { [ld, 1] } else { [1, ld] };
         MatLayout::new([self.rows, self.cols], strides)
     }
-
-    #[inline(always)]
-    fn has_gaps(self) -> bool {
-        self.ld != if self.has_dense_rows { self.cols } else { self.rows }
-    }
-
-    /// # Safety
-    /// The matrix must have no gaps, and be readable during `'a`.
-    #[inline(always)]
-    unsafe fn dense_input<'a, T>(self, first: *const T) -> Result<MatRef<'a, T>> {
-        // SAFETY: the caller's promise.
-        let data = unsafe { slice::from_raw_parts(first, self.rows * self.cols) };
-        match self.has_dense_rows {
-            true => MatRef::row_major(data, self.rows, self.cols),
-            false => MatRef::col_major(data, self.rows, self.cols),
-        }
-    }
-
-    /// # Safety
-    /// The matrix must have no gaps, and be writable and not used otherwise during `'a`.
-    #[inline(always)]
-    unsafe fn dense_output<'a, T>(self, first: *mut T) -> Result<MatMut<'a, T>> {
-        // SAFETY: the caller's promise.
-        let data = unsafe { slice::from_raw_parts_mut(first, self.rows * self.cols) };
-        match self.has_dense_rows {
-            true => MatMut::row_major(data, self.rows, self.cols),
-            false => MatMut::col_major(data, self.rows, self.cols),
-        }
-    }
 }
 
 /// The arguments of a gemm, by their names in CBLAS.
@@ -167,19 +137,7 @@ impl<T: Scalar> Gemm<T> {
             Ok(shapes) => shapes,
             Err(bad) => return xerbla::report(routine, bad),
         };
-        let has_product = self.m != 0 && self.n != 0 && self.k != 0 && !self.alpha.is_zero();
-        // Dense views need almost no checks, which is much of the time of a tiny product.
-        if has_product && !a.has_gaps() && !b.has_gaps() && !c.has_gaps() {
-            // SAFETY: the caller's promise. With a product, BLAS uses every element of all three.
-            return runtime::run(
-                routine,
-                #[inline(always)]
-                move |engine| unsafe {
-                    let (a, b) = (a.dense_input(self.a)?, b.dense_input(self.b)?);
-                    engine.gemm(self.alpha, a, b, self.beta, c.dense_output(self.c)?)
-                },
-            );
-        }
+        let has_product = self.k != 0 && !self.alpha.is_zero();
         if self.m == 0 || self.n == 0 || !has_product && self.beta.is_one() {
             return;
         }

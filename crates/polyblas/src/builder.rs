@@ -132,7 +132,10 @@ impl EngineBuilder {
         let trace = self.trace.unwrap_or_default();
         let tracer = Tracer::start(&trace, &router, threads.get(), guard)?;
         let observer = Observer::new(tracer, inspector);
-        Ok(Engine::from_parts(router, observer, threads, unavailable))
+        let first = router.slots.first().map(|slot| slot.backend.name());
+        let starts_with_rust = first == Some(builtin::RUST) && !registered.contains(&builtin::RUST);
+        let shortcuts = builtin::shortcuts(settings).filter(|_| starts_with_rust);
+        Ok(Engine::from_parts(router, shortcuts, observer, threads, unavailable))
     }
 
     fn fill_from_env(&mut self) -> Result<()> {

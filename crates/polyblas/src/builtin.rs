@@ -6,6 +6,8 @@ use std::sync::Arc;
 use polyblas_backend::{Backend, Error, ErrorKind, Result};
 use polyblas_reference::ReferenceBackend;
 
+use crate::shortcuts::Shortcuts;
+
 pub(crate) const CUDA: &str = "cuda";
 pub(crate) const RUST: &str = "rust";
 pub(crate) const REFERENCE: &str = "reference";
@@ -39,13 +41,28 @@ pub(crate) fn load(name: &str, settings: Settings) -> Result<Arc<dyn Backend>> {
         #[cfg(feature = "onednn")]
         "onednn" => Arc::new(polyblas_onednn::OneDnnBackend::load(threads)?),
         #[cfg(feature = "rust")]
-        RUST if settings.reads_env => Arc::new(polyblas_rust::RustBackend::from_env(threads)?),
-        #[cfg(feature = "rust")]
-        RUST => Arc::new(polyblas_rust::RustBackend::load(threads)?),
+        RUST => Arc::new(load_rust(settings)?),
         REFERENCE => Arc::new(ReferenceBackend),
         _ => {
             let message = format_args!("not compiled in: build with the cargo feature `{name}`");
             return Err(Error::new(ErrorKind::BackendUnavailable, message));
         }
     })
+}
+
+#[cfg(feature = "rust")]
+fn load_rust(settings: Settings) -> Result<polyblas_rust::RustBackend> {
+    match settings.reads_env {
+        true => polyblas_rust::RustBackend::from_env(settings.threads),
+        false => polyblas_rust::RustBackend::load(settings.threads),
+    }
+}
+
+/// The short cuts of the rust backend, if it loads.
+#[allow(unused_variables, reason = "only that backend uses the settings")]
+pub(crate) fn shortcuts(settings: Settings) -> Option<Shortcuts> {
+    #[cfg(feature = "rust")]
+    return load_rust(settings).ok().map(|backend| backend.shortcuts());
+    #[cfg(not(feature = "rust"))]
+    None
 }

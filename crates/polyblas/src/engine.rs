@@ -10,6 +10,7 @@ use polyblas_backend::{
 
 use crate::observe::Observer;
 use crate::route::Router;
+use crate::shortcuts::{Shortcut, Shortcuts};
 use crate::{Counts, EngineBuilder, Explanation, Fallback};
 
 /// Runs ops on its backends. It is cheap to clone, and any number of threads may call it at once.
@@ -21,6 +22,8 @@ pub struct Engine {
 
 struct Shared {
     router: Router,
+    /// Only if nothing watches the calls, and the first backend is the built-in `rust`, which declines none.
+    shortcuts: Option<Shortcuts>,
     observer: Option<Box<Observer>>,
     threads: NonZeroUsize,
     unavailable: Vec<(String, Error)>,
@@ -40,11 +43,31 @@ impl Engine {
 
     pub(crate) fn from_parts(
         router: Router,
+        shortcuts: Option<Shortcuts>,
         observer: Option<Box<Observer>>,
         threads: NonZeroUsize,
         unavailable: Vec<(String, Error)>,
     ) -> Self {
-        Self { shared: Arc::new(Shared { router, observer, threads, unavailable }), label: None }
+        let shortcuts = shortcuts.filter(|_| observer.is_none());
+        let shared = Shared { router, shortcuts, observer, threads, unavailable };
+        Self { shared: Arc::new(shared), label: None }
+    }
+
+    /// Runs a job by a short cut if it has one, and otherwise by its route.
+    #[inline(always)]
+    pub(crate) fn run_quickly<O: Shortcut, T: Element>(
+        &self,
+        mut job: Job<'_, O, T>,
+    ) -> Result<O::Output<T>> {
+        let Shared { router, shortcuts, .. } = &*self.shared;
+        if let (Some(shortcuts), Some(first)) = (shortcuts, router.slots.first())
+            && let Some(output) = O::run(shortcuts, job.args())
+        {
+            first.counters.count_call(false);
+            return Ok(output);
+        }
+        // Moved, so that only this path writes the job to memory.
+        self.run(&mut { job })
     }
 
     /// A handle of this engine whose calls carry `label` in the [trace](crate::Trace) and in the

@@ -31,6 +31,7 @@ mod explain;
 mod observe;
 mod ops;
 mod route;
+mod shortcuts;
 
 pub use builder::EngineBuilder;
 pub use counts::Counts;

@@ -22,7 +22,7 @@ impl Engine {
         beta: T::Scalar,
         c: MatMut<'a, T>,
     ) -> Result<()> {
-        self.run(&mut Job::gemm(alpha, a.into(), b.into(), beta, c, GemmOptions::new())?)
+        self.run_quickly(Job::gemm(alpha, a.into(), b.into(), beta, c, GemmOptions::new())?)
     }
 
     /// A [`gemm`](Self::gemm) with a bias, ReLU or TF32.
@@ -48,23 +48,23 @@ impl Engine {
     }
 
     /// `y = x`, bit for bit. With a transposed view, it transposes.
-    #[inline]
+    #[inline(always)]
     pub fn copy<'a, T: Element>(
         &self,
         x: impl Into<MatRef<'a, T>>,
         y: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
-        self.run(&mut Job::copy(x.into(), y.into())?)
+        self.run_quickly(Job::copy(x.into(), y.into())?)
     }
 
     /// `x = alpha·x`. It multiplies, so 0·NaN and 0·inf are NaN: to clear `x`, use [`fill`](Self::fill).
-    #[inline]
+    #[inline(always)]
     pub fn scal<'a, T: Element>(
         &self,
         alpha: T::Scalar,
         x: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
-        self.run(&mut Job::scal(alpha, x.into())?)
+        self.run_quickly(Job::scal(alpha, x.into())?)
     }
 
     /// Sets every element of `x` to `value`.
@@ -74,24 +74,24 @@ impl Engine {
     }
 
     /// `y = alpha·x + y`. With `alpha = 0` it leaves `y` alone.
-    #[inline]
+    #[inline(always)]
     pub fn axpy<'a, T: Element>(
         &self,
         alpha: T::Scalar,
         x: impl Into<MatRef<'a, T>>,
         y: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
-        self.run(&mut Job::axpy(alpha, x.into(), y.into())?)
+        self.run_quickly(Job::axpy(alpha, x.into(), y.into())?)
     }
 
     /// The inner product of two vectors. It waits for the device.
-    #[inline]
+    #[inline(always)]
     pub fn dot<'a, T: Element>(
         &self,
         x: impl Into<VecRef<'a, T>>,
         y: impl Into<VecRef<'a, T>>,
     ) -> Result<T::Scalar> {
-        self.run(&mut Job::dot(x.into(), y.into())?)
+        self.run_quickly(Job::dot(x.into(), y.into())?)
     }
 
     /// Counts the non-finite values of `x`, and summarises the rest. It waits for the device.

@@ -1,14 +1,16 @@
 //! The drivers for products that are bound by arithmetic: they keep the microkernel fed from the caches.
 
+use std::iter::once;
 use std::ops::Range;
 
 use polyblas_backend::{Result, Scalar};
 
 use super::grid::Grid;
-use super::kernels::{Ahead, DOT_ROWS, Dots, GROUP_COLS, Kernels, Output, TILE_ROWS};
+use super::kernels::{Ahead, DOT_ROWS, Dots, Kernels, Output, TILE_ROWS};
 use super::path::Path;
 use super::product::{Matrix, Product, bytes_of, padded};
-use super::tuning::{NEAR_BYTES, PANEL_ROWS, ROW_GROUP, STREAM_LEAD};
+use super::sweep::{Bands, band_cols, sweep};
+use super::tuning::{COLUMN_GROUP_BYTES, NEAR_BYTES, PACKING_ROWS, PANEL_ROWS, ROW_GROUP};
 use crate::block::Strided;
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
@@ -92,26 +94,7 @@ fn rows_collide(a: Matrix) -> bool {
     a.at.row_stride.unsigned_abs().wrapping_mul(a.dtype.size()).is_multiple_of(4096)
 }
 
-/// Packs `k` × `n` of `b` into panels that are one tile wide.
-///
-/// # Safety
-/// `b` must be valid for that shape, and `to` for as many whole panels.
-unsafe fn pack_panels<S: Scalar>(b: Matrix, k: usize, n: usize, to: *mut S, kernels: &Kernels<S>) {
-    let width = kernels.tile_cols;
-    // A few rows at a time across all the panels, so that a row-major B is read in order.
-    let band = if b.has_dense_rows() { 16 } else { k };
-    for step in (0..k).step_by(band.max(1)) {
-        for col in (0..n).step_by(width) {
-            let panel = Strided::row_major(to.wrapping_add(col * k + step * width), width);
-            // SAFETY: the caller's promise.
-            unsafe {
-                b.from(step, col).pack(kernels, band.min(k - step), width.min(n - col), panel)
-            };
-        }
-    }
-}
-
-/// Holds a block of B in the L2 cache, and sweeps strips of A across it.
+/// Holds a block of B in the L2 cache, and sweeps strips of A across it. The first strips pack it.
 ///
 /// # Safety
 /// As for [`Path::run`]. Unless `packs_b`, B must hold `S` in dense rows.
@@ -124,43 +107,48 @@ pub(super) unsafe fn blocks<S: Scalar>(
     let Product { m, n, k, a, b, .. } = *product;
     let (width, most_steps) = (kernels.tile_cols, path.steps.longest());
     let leftover_count = Leftover::count(product, path, kernels);
-    let most_cols = (kernels.tuning.block_bytes / bytes_of::<S>(most_steps.max(1), 1)).min(4096);
-    let (columns, groups) = (
-        Pieces::at_most(n - leftover_count, most_cols, width),
-        Pieces::at_most(m, ROW_GROUP, TILE_ROWS),
-    );
+    let most_cols = (kernels.block_bytes / bytes_of::<S>(most_steps.max(1), 1)).min(4096);
+    let columns = Pieces::at_most(n - leftover_count, most_cols, width);
     let packs_a = !a.holds::<S>()
         || packs_b && !a.has_dense_rows()
         || rows_collide(a) && n >= 4 * width && k >= 64;
+    let (a_is_far, prefetch_c) =
+        (bytes_of::<S>(m, k) > NEAR_BYTES, bytes_of::<S>(m, n) > NEAR_BYTES);
+    let packing_rows = match packs_b {
+        true if m < PACKING_ROWS + TILE_ROWS => m,
+        true => PACKING_ROWS,
+        false => 0,
+    };
+    // A group and the next, which is prefetched, share the L2 cache with B.
+    let group_rows = match (packs_a || a_is_far, a.has_dense_rows()) {
+        (false, _) => m,
+        (true, true) => ROW_GROUP,
+        (true, false) => COLUMN_GROUP_BYTES / size_of::<S>(),
+    };
+    let groups = Pieces::at_most(m - packing_rows, group_rows, TILE_ROWS);
     let room = Room::<S>::new(
         most_steps,
         if packs_b { columns.longest().next_multiple_of(width) } else { 0 },
-        ROW_GROUP,
+        if packs_a { packing_rows.max(groups.longest()) } else { 0 },
     )?;
-    let (a_is_far, prefetch_c) =
-        (bytes_of::<S>(m, k) > NEAR_BYTES, bytes_of::<S>(m, n) > NEAR_BYTES);
 
     for cols in columns.iter() {
         for steps in path.steps.iter() {
             let (depth, output) = (steps.len(), product.output().for_steps(&steps, k));
-            let b = b.from(steps.start, cols.start);
-            let mut grid = Grid::new(kernels, [0, cols.len(), depth], room.a, b.at.cast(), output);
+            let in_place = b.from(steps.start, cols.start).at.cast();
+            let mut grid = Grid::new(kernels, [0, cols.len(), depth], room.a, in_place, output);
             grid.prefetch_c = prefetch_c;
+            if packs_b {
+                (grid.b, grid.tile_stride) =
+                    (Strided::row_major(room.b, width), (depth * width) as isize);
+            }
+            let later =
+                groups.iter().map(|rows| rows.start + packing_rows..rows.end + packing_rows);
             // SAFETY: every block lies within the product, and the room fits the longest.
             unsafe {
-                if packs_b {
-                    pack_panels(b, depth, cols.len(), room.b, kernels);
-                    (grid.b, grid.tile_stride) =
-                        (Strided::row_major(room.b, width), (depth * width) as isize);
-                }
-                let leftover = Leftover::pack(
-                    product,
-                    if cols.start == 0 { leftover_count } else { 0 },
-                    &steps,
-                    &room,
-                    kernels,
-                );
-                for rows in groups.iter() {
+                let leftover_count = if cols.start == 0 { leftover_count } else { 0 };
+                let leftover = Leftover::pack(product, leftover_count, &steps, &room, kernels);
+                for rows in once(0..packing_rows).chain(later).filter(|rows| !rows.is_empty()) {
                     let group = a.from(rows.start, steps.start);
                     grid.a = if packs_a {
                         group.pack(kernels, rows.len(), depth, room.a)
@@ -168,6 +156,11 @@ pub(super) unsafe fn blocks<S: Scalar>(
                         group.at.cast()
                     };
                     (grid.m, grid.output) = (rows.len(), output.from(rows.start, cols.start));
+                    if rows.end <= packing_rows {
+                        sweep(product, &grid, [steps.start, cols.start], Bands::Kept, kernels);
+                        leftover.run(grid.a, rows.len(), depth, &output, kernels);
+                        continue;
+                    }
                     let next = if rows.end < m {
                         a.from(rows.end, steps.start)
                     } else {
@@ -183,13 +176,8 @@ pub(super) unsafe fn blocks<S: Scalar>(
                         continue;
                     }
                     grid.by_rows(kernels, &mut ahead, |row, height| {
-                        leftover.run(
-                            grid.a.from(row, 0),
-                            height,
-                            depth,
-                            &output.from(rows.start + row, 0),
-                            kernels,
-                        );
+                        let output = output.from(rows.start + row, 0);
+                        leftover.run(grid.a.from(row, 0), height, depth, &output, kernels);
                     });
                 }
             }
@@ -198,8 +186,7 @@ pub(super) unsafe fn blocks<S: Scalar>(
     Ok(())
 }
 
-/// Holds a block of A in the L2 cache, and sweeps it down one panel of B after another. The next panel is prefetched
-/// meanwhile, so B can come from memory.
+/// Holds a block of A in the L2 cache, and sweeps it over one band of B after another.
 ///
 /// # Safety
 /// As for [`Path::run`].
@@ -208,20 +195,16 @@ pub(super) unsafe fn panels<S: Scalar>(
     path: &Path,
     kernels: &Kernels<S>,
 ) -> Result<()> {
-    let Product { m, n, k, a, b, .. } = *product;
+    let Product { m, n, k, a, .. } = *product;
     let (width, groups) =
         (kernels.tile_cols, Pieces::at_most(m, PANEL_ROWS + TILE_ROWS, TILE_ROWS));
     let leftover_count = Leftover::count(product, path, kernels);
     let packs_a = !a.holds::<S>() || !a.has_dense_rows() || rows_collide(a) && n >= 8 * width;
-    let ready_panels = product.panels.filter(|panels| b.holds::<S>() && panels.width == GROUP_COLS);
-    // One strip reads a whole panel once, in order, so what comes next is just further down it.
-    let streams_panels = ready_panels.is_some() && m <= TILE_ROWS;
     let room = Room::<S>::new(
         path.steps.longest(),
-        if ready_panels.is_some() { 0 } else { width },
+        if product.ready_panels().is_some() { 0 } else { band_cols(product, kernels) },
         if packs_a { groups.longest() } else { 0 },
     )?;
-    let (tiled_cols, b_is_far) = (n - leftover_count, bytes_of::<S>(k, n) > NEAR_BYTES);
 
     for rows in groups.iter() {
         for steps in path.steps.iter() {
@@ -234,53 +217,16 @@ pub(super) unsafe fn panels<S: Scalar>(
                 } else {
                     group.at.cast()
                 };
-                let mut grid = Grid::new(
-                    kernels,
-                    [rows.len(), width, depth],
-                    a,
-                    Strided::row_major(room.b, width),
-                    output,
-                );
-                grid.prefetch_c = bytes_of::<S>(m, n) > NEAR_BYTES;
-                let ahead_steps = grid.ahead_steps(kernels);
-                for col in (0..tiled_cols).step_by(width) {
-                    (grid.n, grid.output) = (width.min(tiled_cols - col), output.from(0, col));
-                    let next = if streams_panels {
-                        product.b_from(steps.start + STREAM_LEAD, col)
-                    } else if col + width < tiled_cols {
-                        product.b_from(steps.start, col + width)
-                    } else {
-                        product.b_from(steps.end, 0)
-                    };
-                    let run = product.panels.map_or(width, |panels| panels.width.min(width));
-                    let mut ahead =
-                        if b_is_far { next.ahead(depth, run, ahead_steps) } else { Ahead::NOTHING };
-                    let source = product.b_from(steps.start, col);
-                    let is_plain = product.panels.is_none() && b.holds::<S>() && b.has_dense_rows();
-                    if let Some(panels) = ready_panels {
-                        (grid.b, grid.group_stride) = (source.at.cast(), panels.stride);
-                    } else if is_plain && grid.n == width && grid.m >= TILE_ROWS + 4 {
-                        grid.packing(source.at.cast(), kernels, &mut ahead);
-                        continue;
-                    } else {
-                        for part in (0..grid.n).step_by(run) {
-                            product.b_from(steps.start, col + part).pack(
-                                kernels,
-                                depth,
-                                run.min(grid.n - part),
-                                grid.b.from(0, part),
-                            );
-                        }
-                    }
-                    grid.by_columns(kernels, &mut ahead);
-                }
-                Leftover::pack(product, leftover_count, &steps, &room, kernels).run(
-                    a,
-                    rows.len(),
-                    depth,
-                    &output,
-                    kernels,
-                );
+                let (size, b) =
+                    ([rows.len(), n - leftover_count, depth], Strided::row_major(room.b, width));
+                let grid = Grid {
+                    tile_stride: (depth * width) as isize,
+                    prefetch_c: bytes_of::<S>(m, n) > NEAR_BYTES,
+                    ..Grid::new(kernels, size, a, b, output)
+                };
+                sweep(product, &grid, [steps.start, 0], Bands::Overwritten, kernels);
+                let leftover = Leftover::pack(product, leftover_count, &steps, &room, kernels);
+                leftover.run(a, rows.len(), depth, &output, kernels);
             }
         }
     }

@@ -5,6 +5,7 @@ use polyblas_backend::Scalar;
 use super::kernels::{
     AHEAD_EVERY, Ahead, Direction, GROUP_COLS, Kernels, Output, TILE_ROWS, Tiles,
 };
+use super::product::Matrix;
 use crate::block::Strided;
 
 /// A product whose operands are ready for the microkernel: of its type, with dense rows in B and C.
@@ -53,7 +54,8 @@ impl<S: Scalar> Grid<S> {
 
     /// How many times its tiles advance a prefetch cursor.
     pub fn ahead_steps(&self, kernels: &Kernels<S>) -> usize {
-        self.m.div_ceil(TILE_ROWS) * (self.n / kernels.tile_cols) * (self.k / AHEAD_EVERY).max(1)
+        let across = self.n / kernels.tile_cols / if self.m <= 2 { 2 } else { 1 };
+        self.m.div_ceil(TILE_ROWS) * across * (self.k / AHEAD_EVERY).max(1)
     }
 
     #[inline]
@@ -101,12 +103,12 @@ impl<S: Scalar> Grid<S> {
             for _ in 0..count {
                 // SAFETY: the tiles lie within m × n.
                 unsafe {
-                    if whole > 0 {
-                        kernels.run_tiles(
-                            height,
-                            &self.tiles(across, whole, row, 0, tile_cols, tile_cols),
-                            ahead,
-                        );
+                    let from =
+                        |tile| self.tiles(across, whole - tile, row, tile, tile_cols, tile_cols);
+                    let paired =
+                        if height <= 2 { kernels.run_pairs(height, &from(0), ahead) } else { 0 };
+                    if paired < whole {
+                        kernels.run_tiles(height, &from(paired), ahead);
                     }
                     if rest > 0 {
                         kernels.run_tiles(
@@ -122,22 +124,25 @@ impl<S: Scalar> Grid<S> {
         }
     }
 
-    /// Computes a grid that is one whole tile wide and at least one high, while its first tile fills its B from `source`.
+    /// Computes a grid that is more than one tile high, while its first strip fills its B from `source`.
     ///
     /// # Safety
-    /// The operands must be valid for m × n × k, A and `source` must have dense rows, and B must be room for a panel.
+    /// The operands must be valid for m × n × k, A and `source` must have dense rows, and B must be room for dense panels.
     pub unsafe fn packing(&self, source: Strided<S>, kernels: &Kernels<S>, ahead: &mut Ahead) {
-        let first = Tiles { b: source, ..self.tiles(Direction::Down, 1, 0, 0, self.n, self.n) };
-        let rest = Self {
-            m: self.m - TILE_ROWS,
-            a: self.a.from(TILE_ROWS, 0),
-            output: self.output.from(TILE_ROWS, 0),
-            ..*self
-        };
+        let width = kernels.tile_cols;
+        let (whole, rest) = (self.n >> width.trailing_zeros(), self.n & (width - 1));
+        let across = Direction::Across(width as isize);
+        let first = Tiles { b: source, ..self.tiles(across, whole, 0, 0, width, width) };
+        let (a, output) = (self.a.from(TILE_ROWS, 0), self.output.from(TILE_ROWS, 0));
         // SAFETY: the caller's promise.
         unsafe {
-            (kernels.packing_tile)(&first, ahead);
-            rest.by_columns(kernels, ahead);
+            (kernels.packing_tiles)(&first, ahead);
+            if rest > 0 {
+                let last = self.tiles(across, 1, 0, whole, rest, width);
+                Matrix::of(source.from(0, whole * width)).pack(kernels, self.k, rest, last.b);
+                kernels.run_tiles(TILE_ROWS, &last, ahead);
+            }
+            Self { m: self.m - TILE_ROWS, a, output, ..*self }.by_rows(kernels, ahead, |_, _| {});
         }
     }
 

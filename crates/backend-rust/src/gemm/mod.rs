@@ -1,8 +1,8 @@
 //! Matrix products.
 //!
 //! From the outside in: this file turns a call into raw [`Product`]s, and runs small ones at once. `share` cuts a
-//! product into tasks. `path` chooses an algorithm, whose driver is in `blocked` or `thin`. The drivers call `kernels`,
-//! with block sizes from `tuning`.
+//! product into tasks. `path` chooses an algorithm, whose driver is in `blocked` or `thin`. The drivers cover C
+//! through `sweep` and `grid`, which call `kernels`, with block sizes from `tuning`.
 
 mod blocked;
 mod grid;
@@ -10,14 +10,17 @@ mod kernels;
 mod path;
 mod product;
 mod share;
+mod sweep;
 mod thin;
 mod tuning;
 
+use num_traits::Zero;
 use polyblas_backend::{
     Args, BiasAxis, DType, Element, Gemm, Kernel, MatLayout, MatRef, Result, Scalar, bf16, f16,
 };
 
-use self::kernels::{Kernels, Small, small};
+use self::kernels::Kernels;
+pub(crate) use self::kernels::{Small, small};
 use self::product::{Matrix, Panels, Product};
 use self::share::Team;
 use self::tuning::WORK_PER_THREAD;
@@ -28,42 +31,34 @@ use crate::simd::{Vector, is_half};
 use crate::workers::{Shared, Workers};
 
 impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Gemm, T> for Cpu<V, T> {
-    fn run(&self, args: Args<'_, Gemm, T>) -> Result<()> {
-        // A copy of the short cut for each order of C, so that neither shuffles strides at run time.
-        if args.op().c().col_stride() == 1 {
-            self.multiply::<false>(args)
-        } else {
-            self.multiply::<true>(args)
+    fn run(&self, mut args: Args<'_, Gemm, T>) -> Result<()> {
+        // SAFETY: holding `self` proves the instruction set, and the product is that of the views.
+        match tiny(&mut args, |product| unsafe { small::<V>(product) }) {
+            Some(()) => Ok(()),
+            None => self.multiply(args),
         }
     }
 }
 
 impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     #[inline(never)]
-    fn multiply<const TRANSPOSES: bool>(&self, mut args: Args<'_, Gemm, T>) -> Result<()> {
-        if const { !is_half::<T>() }
-            && let Some(product) = tiny(&mut args, TRANSPOSES)
-        {
-            // SAFETY: holding `self` proves the instruction set, and the views are valid for the descriptor.
-            unsafe { small::<V>(&product) };
-            return Ok(());
-        }
-        self.multiply_any(args)
-    }
-
-    #[inline(never)]
-    fn multiply_any(&self, mut args: Args<'_, Gemm, T>) -> Result<()> {
+    fn multiply(&self, mut args: Args<'_, Gemm, T>) -> Result<()> {
         // SAFETY: holding `self` proves the instruction set, and `args` borrows the operands.
         unsafe { Batch::new(&mut args)?.multiply(const { &Kernels::new::<V>() }, &self.workers) }
     }
 }
 
-/// The call as one small product, if it is plainly that and too quick to share. It is a short cut, to the same kernel
-/// that [`Product::as_small`] would choose.
+/// Passes the call to `kernel` if it is plainly one small product, and too quick to share. It is a short cut, to the
+/// same kernel that [`Product::as_small`] would choose.
 #[inline(always)]
-fn tiny<T: Element>(args: &mut Args<'_, Gemm, T>, transposes: bool) -> Option<Small<T::Scalar>> {
+pub(crate) fn tiny<T: Element>(
+    args: &mut Args<'_, Gemm, T>,
+    kernel: impl Fn(&Small<T::Scalar>),
+) -> Option<()> {
     let op = args.op();
-    if op.batch() != 1
+    if is_half::<T>()
+        || args.alpha().is_zero()
+        || op.batch() != 1
         || op.a_type().is_some()
         || op.b_type().is_some()
         || op.b_is_packed()
@@ -84,8 +79,14 @@ fn tiny<T: Element>(args: &mut Args<'_, Gemm, T>, transposes: bool) -> Option<Sm
     let c = at(args.c().host().ok()?.as_mut_ptr(), op.c());
     let (m, n, k) = (op.m(), op.n(), op.k());
     let product = Small { m, n, k, a, b, c, alpha: args.alpha(), beta: args.beta() };
-    let product = if transposes { product.t() } else { product };
-    (product.is_suited() && m * n * k * size_of::<T>() < WORK_PER_THREAD).then_some(product)
+    // A call for each order of C, so that neither shuffles strides at run time.
+    let is_quick = || (1..WORK_PER_THREAD / size_of::<T>()).contains(&(m * n * k));
+    match c.col_stride {
+        1 if product.is_suited() && is_quick() => kernel(&{ product }),
+        _ if product.t().is_suited() && c.col_stride != 1 && is_quick() => kernel(&product.t()),
+        _ => return None,
+    }
+    Some(())
 }
 
 /// The products of one call.
@@ -169,9 +170,10 @@ impl<S: Scalar> Batch<S> {
             workers.threads_for(work, WORK_PER_THREAD),
             workers.threads_for(work.saturating_mul(self.count), WORK_PER_THREAD),
         );
-        if for_one == for_all && self.count < 4 * for_all && !self.count.is_multiple_of(for_all)
-            || for_all == 1
-        {
+        // Whole products would leave threads idle at the end, and each can keep all of them busy.
+        let splits_each =
+            for_one == for_all && self.count < 4 * for_all && !self.count.is_multiple_of(for_all);
+        if splits_each || for_all == 1 {
             let team = Team { kernels, workers, threads: for_one };
             // SAFETY: the caller's promise.
             return (0..self.count)

@@ -8,7 +8,8 @@ use polyblas_backend::{Result, Scalar};
 use super::kernels::{DOT_ROWS, Kernels, TILE_ROWS};
 use super::product::{Product, bytes_of};
 use super::tuning::{
-    DOT_A_BYTES, FEW_ROWS, L1_BYTES, NEAR_BYTES, PANEL_ROWS, STREAM_STEPS, STREAMED_PANEL_STEPS,
+    BLOCK_STEPS, DOT_A_BYTES, FAR_BYTES, FAR_STREAM, FEW_ROWS, L1_BYTES, NEAR_BYTES, NEAR_STREAM,
+    PANEL_ROWS, STREAMED_A_BYTES,
 };
 use super::{blocked, thin};
 use crate::pieces::Pieces;
@@ -21,7 +22,7 @@ pub(super) enum Algorithm {
     Dots,
     /// Few rows, with B row-major and large: tiles over a few rows of B at a time.
     Stream,
-    /// Tiles down one panel of B after another, each packed just before its use, or beforehand by the caller.
+    /// Tiles over one band of B after another, each packed just before its use, or beforehand by the caller.
     Panels,
     /// Tiles across a block of B, which is packed unless it is small.
     Blocks { packs_b: bool },
@@ -51,11 +52,16 @@ pub(super) fn oriented<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) ->
 
 fn suits_dots<S: Scalar>(product: &Product<S>, lanes: usize) -> bool {
     let Product { m, n, k, a, b, .. } = *product;
-    // Up to two vectors of rows, the transposed product would leave lanes empty.
-    let few_rows =
-        m <= FEW_ROWS && k >= 2 * lanes * m.min(DOT_ROWS) || m < 2 * lanes && k >= 32 * lanes;
-    let small_output =
-        a.has_dense_rows() && m <= 4 * FEW_ROWS && n <= 8 * FEW_ROWS && k >= 64 * lanes;
+    // The transposed product is faster unless it would leave many lanes empty.
+    let few_rows = m <= lanes.clamp(DOT_ROWS, FEW_ROWS) && k >= 2 * lanes * m.min(DOT_ROWS)
+        || 2 * m < 3 * lanes && k >= 32 * lanes;
+    let fills_tiles = |len: usize| len.wrapping_neg() % (2 * lanes) <= len / 8;
+    let small_output = a.has_dense_rows()
+        && m <= 4 * FEW_ROWS
+        && n <= 8 * FEW_ROWS
+        && k >= 64 * lanes
+        && !fills_tiles(m)
+        && !fills_tiles(n);
     b.has_dense_cols() && (few_rows || small_output)
 }
 
@@ -82,13 +88,13 @@ fn moved_elements<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> f64 
 /// The algorithm, and the most steps of k that it sums in registers.
 fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorithm, usize) {
     let Product { m, n, k, b, .. } = *product;
-    let (lanes, tuning, b_bytes) = (kernels.lanes, &kernels.tuning, bytes_of::<S>(k, n));
+    let (lanes, b_bytes) = (kernels.lanes, bytes_of::<S>(k, n));
     if product.panels.is_some() {
-        let is_one_pass = m <= TILE_ROWS && b.holds::<S>();
-        return (
-            Algorithm::Panels,
-            if is_one_pass { STREAMED_PANEL_STEPS } else { tuning.panel_steps },
-        );
+        let steps = match product.streams_panels() {
+            true => STREAMED_A_BYTES / bytes_of::<S>(m.clamp(TILE_ROWS, 4 * TILE_ROWS), 1),
+            false => BLOCK_STEPS,
+        };
+        return (Algorithm::Panels, steps);
     }
     if suits_dots(product, lanes) {
         return (Algorithm::Dots, DOT_A_BYTES / bytes_of::<S>(m.min(FEW_ROWS), 1));
@@ -96,17 +102,16 @@ fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorith
     if b.has_dense_rows() && (m == 1 && n >= 8 * lanes || k == 1 && n >= 64 * lanes) {
         return (Algorithm::Combine, k);
     }
-    if b.has_dense_rows() && m <= FEW_ROWS && b_bytes > NEAR_BYTES && n >= 32 * lanes {
-        return (Algorithm::Stream, STREAM_STEPS);
+    let (stream_rows, stream_steps) = if b_bytes > FAR_BYTES { FAR_STREAM } else { NEAR_STREAM };
+    if b.has_dense_rows() && m <= stream_rows && b_bytes > NEAR_BYTES && n >= 32 * lanes {
+        return (Algorithm::Stream, stream_steps);
     }
     let is_plain_b = b.has_dense_rows() && b.holds::<S>();
     if is_plain_b && (b_bytes <= L1_BYTES || m <= FEW_ROWS) {
-        return (Algorithm::Blocks { packs_b: false }, 2 * tuning.block_steps);
+        return (Algorithm::Blocks { packs_b: false }, 2 * BLOCK_STEPS);
     }
-    // A plain B is packed inside the first tile for next to nothing, so doing that twice is no loss.
-    let panel_rows = if is_plain_b { 2 * PANEL_ROWS } else { PANEL_ROWS };
-    if m <= panel_rows && 2 * n > m && b_bytes > L1_BYTES {
-        return (Algorithm::Panels, tuning.panel_steps);
+    if m <= PANEL_ROWS && 2 * n > m && b_bytes > L1_BYTES {
+        return (Algorithm::Panels, BLOCK_STEPS);
     }
     // With few tiles across, rows of A are hardly reread, and longer runs of them stream better.
     let longer = match n.div_ceil(kernels.tile_cols) {
@@ -114,7 +119,7 @@ fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorith
         2..=8 => 2,
         _ => 1,
     };
-    (Algorithm::Blocks { packs_b: true }, longer * tuning.block_steps)
+    (Algorithm::Blocks { packs_b: true }, longer * BLOCK_STEPS)
 }
 
 impl Path {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use polyblas_backend::{DType, Scalar};
 
-use super::kernels::{Ahead, CACHE_LINE, Kernels, Output, Small};
+use super::kernels::{Ahead, CACHE_LINE, GROUP_COLS, Kernels, Output, Small};
+use super::tuning::FAR_BYTES;
 use crate::block::Strided;
 
 /// A matrix whose element type is known only at run time. Its strides are in elements.
@@ -130,6 +131,34 @@ impl<S: Scalar> Product<S> {
             }
             None => self.b.from(step, col),
         }
+    }
+
+    /// A cursor that prefetches a block of B within `steps` steps. If it is packed, the block starts at a panel.
+    pub fn b_ahead(
+        &self,
+        [step, col]: [usize; 2],
+        [rows, cols]: [usize; 2],
+        steps: usize,
+    ) -> Ahead {
+        let first = self.b_from(step, col);
+        let Some(Panels { width, stride }) = self.panels else {
+            return first.ahead(rows, cols, steps);
+        };
+        let size = first.dtype.size();
+        let stride = stride.wrapping_mul(size as isize);
+        Ahead::new(first.at.ptr, cols.div_ceil(width), stride, rows * width * size, steps)
+    }
+
+    /// The panels of a packed B, if tiles can read them where they are.
+    #[inline]
+    pub fn ready_panels(&self) -> Option<Panels> {
+        self.panels.filter(|panels| self.b.holds::<S>() && panels.width == GROUP_COLS)
+    }
+
+    /// Whether B is in ready panels that the hardware prefetches well enough: they are near, or two are read at once.
+    #[inline]
+    pub fn streams_panels(&self) -> bool {
+        self.ready_panels().is_some() && (self.m <= 2 || bytes_of::<S>(self.k, self.n) <= FAR_BYTES)
     }
 
     /// The product that gives a block of C. If B is packed, `cols` starts at a panel.

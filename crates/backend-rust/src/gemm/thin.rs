@@ -3,9 +3,7 @@
 use polyblas_backend::{Result, Scalar};
 
 use super::grid::Grid;
-use super::kernels::{
-    Ahead, Combination, DOT_ROWS, Dots, Kernels, Output, PREFETCH_DISTANCE, TILE_ROWS,
-};
+use super::kernels::{Ahead, Combination, DOT_ROWS, Dots, Kernels, Output, PREFETCH_DISTANCE};
 use super::path::Path;
 use super::product::{Product, bytes_of, padded};
 use super::tuning::{FAR_BYTES, FEW_ROWS, NEAR_BYTES, STREAM_C_BYTES};
@@ -118,7 +116,7 @@ pub(super) unsafe fn dots<S: Scalar>(
 /// cache sets however far apart they are.
 ///
 /// # Safety
-/// As for [`Path::run`]. B must have dense rows, and m must be at most [`FEW_ROWS`].
+/// As for [`Path::run`]. B must have dense rows.
 pub(super) unsafe fn stream<S: Scalar>(
     product: &Product<S>,
     path: &Path,
@@ -126,7 +124,7 @@ pub(super) unsafe fn stream<S: Scalar>(
 ) -> Result<()> {
     let Product { m, n, k, a, b, .. } = *product;
     let columns =
-        Pieces::at_most(n, STREAM_C_BYTES / bytes_of::<S>(FEW_ROWS, 1), kernels.tile_cols);
+        Pieces::at_most(n, STREAM_C_BYTES / bytes_of::<S>(m.max(FEW_ROWS), 1), kernels.tile_cols);
     let (row_len, most_steps) = (padded::<S>(columns.longest()), path.steps.longest());
     let mut scratch = Scratch::<S>::new(most_steps * (row_len + m))?;
     let b_room = Strided::row_major(scratch.as_mut_ptr(), row_len);
@@ -143,16 +141,8 @@ pub(super) unsafe fn stream<S: Scalar>(
                 } else {
                     b_block.pack(kernels, depth, cols.len(), b_room)
                 };
-                let next =
-                    if steps.end < k { b.from(steps.end, cols.start) } else { b.from(0, cols.end) };
                 let grid = Grid::new(kernels, [m, cols.len(), depth], a, b_rows, output);
-                // One strip keeps the hardware's prefetcher busy. During a second, memory would idle.
-                let mut ahead = if m > TILE_ROWS {
-                    next.ahead(depth, cols.len(), grid.ahead_steps(kernels))
-                } else {
-                    Ahead::NOTHING
-                };
-                grid.by_rows(kernels, &mut ahead, |_, _| {});
+                grid.by_rows(kernels, &mut { Ahead::NOTHING }, |_, _| {});
             }
         }
     }

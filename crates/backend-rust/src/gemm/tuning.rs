@@ -3,26 +3,13 @@
 //! They assume a 32 KB L1 and a 512 KB L2, or twice that L2 with 512-bit vectors. They do not ask the CPU, so that
 //! results depend on the instruction set alone.
 
-/// Block sizes for one vector width.
-#[derive(Clone, Copy)]
-pub(crate) struct Tuning {
-    /// The packed block of B, which stays in half of the L2 cache while rows of A pass.
-    pub block_bytes: usize,
-    /// The steps of k in that block: six rows of A stay in the L1 cache while B streams through it.
-    pub block_steps: usize,
-    /// The steps of k in one panel of B, which stays in the L1 cache (with 512-bit vectors, the L2).
-    pub panel_steps: usize,
+/// The packed block of B for vectors of so many bytes. It stays in half of the L2 cache while rows of A pass.
+pub(crate) const fn block_bytes(vector_bytes: usize) -> usize {
+    if vector_bytes >= 64 { 512 << 10 } else { 240 << 10 }
 }
 
-impl Tuning {
-    pub const fn for_vectors_of(bytes: usize) -> Self {
-        Self {
-            block_bytes: if bytes >= 64 { 512 << 10 } else { 240 << 10 },
-            block_steps: 256,
-            panel_steps: 320,
-        }
-    }
-}
+/// The steps of k in that block: six rows of A stay in the L1 cache while B streams through it.
+pub(crate) const BLOCK_STEPS: usize = 256;
 
 /// Data of this size stays in the L1 cache between calls.
 pub(crate) const L1_BYTES: usize = 32 << 10;
@@ -33,24 +20,34 @@ pub(crate) const NEAR_BYTES: usize = 256 << 10;
 /// Data beyond this size is taken to come from memory, where the hardware's prefetcher needs help.
 pub(crate) const FAR_BYTES: usize = 4 << 20;
 
-/// The rows of A that are packed or prefetched together: whole tiles, and whole cache lines of a transposed A.
-pub(crate) const ROW_GROUP: usize = 48;
+/// The dense rows of A that are packed or prefetched together. More would push the block of B out of the L2 cache.
+pub(crate) const ROW_GROUP: usize = 12;
 
-/// The rows of A that stay in the L2 cache while B is packed one panel at a time.
+/// The same for a transposed A, in bytes of one column: whole tiles, and whole cache lines.
+pub(crate) const COLUMN_GROUP_BYTES: usize = 192;
+
+/// The first rows of A, whose arithmetic hides the packing of a block of B.
+pub(crate) const PACKING_ROWS: usize = 48;
+
+/// The rows of A that stay in the L2 cache while B is packed one band at a time.
 pub(crate) const PANEL_ROWS: usize = 128;
 
 /// Up to this many rows, B is read once and in place: packing it would cost as much as the product.
 pub(crate) const FEW_ROWS: usize = 8;
 
-/// The rows of a row-major B that stream in together.
-pub(crate) const STREAM_STEPS: usize = 17;
+/// The most rows of A for which a row-major B streams past in place, and how many of its rows do so together: from the
+/// L3 cache, and from memory.
+pub(crate) const NEAR_STREAM: (usize, usize) = (18, 34);
+pub(crate) const FAR_STREAM: (usize, usize) = (10, 17);
 
 /// The piece of C that those rows add up in, within the L2 cache: long runs of B matter more than a nearer C.
 pub(crate) const STREAM_C_BYTES: usize = 64 << 10;
 
-/// The steps of k in one pass of a single strip over a packed panel, and how many of them are prefetched ahead.
-pub(crate) const STREAMED_PANEL_STEPS: usize = 4096;
-pub(crate) const STREAM_LEAD: usize = 128;
+/// The panels of B that are packed and prefetched together: few enough for the L2 cache, beside a block of A.
+pub(crate) const BAND_TILES: usize = 4;
+
+/// The piece of A that is reread while packed panels stream in: long runs of B matter more than a nearer A.
+pub(crate) const STREAMED_A_BYTES: usize = 64 << 10;
 
 /// The piece of A that inner products reread, from the L2 cache: long runs of B matter more than a nearer A.
 pub(crate) const DOT_A_BYTES: usize = 64 << 10;

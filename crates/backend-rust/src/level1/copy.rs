@@ -5,7 +5,7 @@ use std::ptr;
 use polyblas_backend::{Args, CopyOp, Element, Fill, Kernel, MatLayout, Result};
 
 use super::BYTES_PER_THREAD;
-use super::lines::{Line, Lines, dense_row, is_short};
+use super::lines::{Line, Lines, short_row};
 use crate::block::{Strided, copy_block, copy_elements};
 use crate::cpu::Cpu;
 use crate::pieces::Pieces;
@@ -24,11 +24,9 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<CopyOp, T> for Cpu<V, T> 
         let (op, x, y) = (args.op(), args.x().host()?.as_ptr(), args.y().host()?.as_mut_ptr());
         // SAFETY: the views are valid for their layouts, and an output overlaps no input.
         unsafe {
-            match dense_row(op.y()) {
-                Some(len) if is_short::<T>(len) && op.x().col_stride() == 1 => {
-                    ptr::copy_nonoverlapping(x, y, len)
-                }
-                _ => return self.copy(x, op.x(), y, op.y()),
+            match short_row::<T>(op.x(), op.y()) {
+                Some(len) => ptr::copy_nonoverlapping(x, y, len),
+                None => return self.copy(x, op.x(), y, op.y()),
             }
         }
         Ok(())

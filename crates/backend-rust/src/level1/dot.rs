@@ -2,10 +2,11 @@
 
 use polyblas_backend::{Args, Dot, Element, Kernel, Result, Scalar};
 
-use super::{BYTES_PER_THREAD, MAX_PARTS};
+use super::lines::short_row;
+use super::{BYTES_PER_THREAD, FAR_BYTES, MAX_PARTS};
 use crate::cpu::Cpu;
 use crate::pieces::Pieces;
-use crate::simd::Vector;
+use crate::simd::{Vector, opaque};
 use crate::workers::Shared;
 
 /// The elements that are summed in the operands' own precision.
@@ -16,10 +17,10 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Dot, T> for Cpu<V, T> {
         let (op, x, y) = (args.op(), args.x().host()?.as_ptr(), args.y().host()?.as_ptr());
         // SAFETY: the views are valid for their layouts, and holding `self` proves the instruction set.
         unsafe {
-            if op.x().stride() == 1 && op.y().stride() == 1 && op.x().len() <= BLOCK {
-                return Ok(dense_dot::<V, T>(x, y, op.x().len()));
+            match short_row::<T>(&(*op.x()).into(), &(*op.y()).into()) {
+                Some(len) => Ok(short_dot::<V, T>(x, y, len)),
+                None => self.dot_by_blocks(op, x, y),
             }
-            self.dot_by_blocks(op, x, y)
         }
     }
 }
@@ -30,8 +31,8 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     #[inline(never)]
     unsafe fn dot_by_blocks(&self, op: &Dot, x: *const T, y: *const T) -> Result<V::Scalar> {
         let (len, x_stride, y_stride) = (op.x().len(), op.x().stride(), op.y().stride());
-        let parts =
-            Pieces::count(len, (1 << (len / (4 * BLOCK)).max(1).ilog2()).min(MAX_PARTS), 64);
+        let most_parts = (len / (BYTES_PER_THREAD / size_of::<T>())).clamp(1, MAX_PARTS);
+        let parts = Pieces::count(len, 1 << most_parts.ilog2(), 64);
         let mut sums = [0.0f64; MAX_PARTS];
         let shared = Shared((x, y, sums.as_mut_ptr()));
         let threads = self.workers.threads_for(len, BYTES_PER_THREAD / size_of::<T>());
@@ -39,23 +40,24 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
             let ((x, y, sums), range) = (*shared.get(), parts.get(part));
             // SAFETY: each block lies within both vectors, and each task has its own sum.
             unsafe {
-                for start in range.clone().step_by(BLOCK) {
-                    let (x, y, len) = (
-                        x.offset(start as isize * x_stride),
-                        y.offset(start as isize * y_stride),
-                        BLOCK.min(range.end - start),
-                    );
-                    let term = |at| {
-                        (*x.offset(at * x_stride)).widen().into()
-                            * (*y.offset(at * y_stride)).widen().into()
-                    };
-                    let is_dense = x_stride == 1 && y_stride == 1;
-                    *sums.add(part) += if is_dense {
-                        dense_dot::<V, T>(x, y, len).into()
-                    } else {
-                        (0..len as isize).map(term).sum::<f64>()
-                    };
-                }
+                let (x, y) = (
+                    x.offset(range.start as isize * x_stride),
+                    y.offset(range.start as isize * y_stride),
+                );
+                let term = |at| {
+                    (*x.offset(at * x_stride)).widen().into()
+                        * (*y.offset(at * y_stride)).widen().into()
+                };
+                let end = range.len() as isize;
+                let blocks =
+                    (0..end).step_by(BLOCK).map(|start| start..end.min(start + BLOCK as isize));
+                *sums.add(part) = match (x_stride, y_stride) {
+                    (1, 1) if len >= FAR_BYTES / size_of::<T>() => {
+                        long_dot::<V, T, 2>(x, y, range.len())
+                    }
+                    (1, 1) => long_dot::<V, T, 1>(x, y, range.len()),
+                    _ => blocks.map(|block| block.map(term).sum::<f64>()).sum(),
+                };
             }
             Ok(())
         })?;
@@ -63,34 +65,108 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
+/// The inner product of vectors that are too short to cut into parts.
+///
 /// # Safety
-/// The CPU must have `V`, and x and y must be readable for `len` elements.
+/// As for [`dense_dot`].
+#[inline]
+pub(crate) unsafe fn short_dot<V: Vector, T: Element>(
+    x: *const T,
+    y: *const T,
+    len: usize,
+) -> V::Scalar {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            ..=BLOCK => dense_dot::<V, T>(x, y, len),
+            _ => V::Scalar::from_f64(long_dot::<V, T, 1>(x, y, len)),
+        }
+    }
+}
+
+/// Enough sums to hide the latency of a multiply-add.
+const SUMS: usize = 8;
+
 #[inline(always)]
-unsafe fn dense_dot<V: Vector, T: Element>(x: *const T, y: *const T, len: usize) -> V::Scalar {
-    /// Enough to hide the latency of a multiply-add.
-    const SUMS: usize = 8;
-    // SAFETY: the caller's promise; every load ends at or before `len`.
+fn total<V: Vector>([a, b, c, d, e, f, g, h]: [V; SUMS]) -> V::Scalar {
+    a.add(b).add(c.add(d)).add(e.add(f).add(g.add(h))).sum()
+}
+
+/// Sums blocks, and their sums in `f64`. It takes `PARTS` equal parts of the vectors side by side.
+///
+/// # Safety
+/// As for [`dense_dot`].
+#[inline(never)]
+unsafe fn long_dot<V: Vector, T: Element, const PARTS: usize>(
+    x: *const T,
+    y: *const T,
+    len: usize,
+) -> f64 {
+    let run = SUMS / PARTS * V::LANES;
+    let part_len = len / PARTS / run * run;
+    // SAFETY: the caller's promise; the parts and the rest add up to `len`.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
-                let (mut sums, mut at) = ([V::zero(); SUMS], 0);
-                while at + SUMS * V::LANES <= len {
-                    for sum in &mut sums {
-                        *sum = V::load_as(x.add(at)).mul_add(V::load_as(y.add(at)), *sum);
-                        at += V::LANES;
+                let (mut parts, mut sum) = ([[x, y]; PARTS], 0.0);
+                for (index, [x, y]) in parts.iter_mut().enumerate() {
+                    (*x, *y) = (x.add(index * part_len), y.add(index * part_len));
+                }
+                for start in (0..part_len).step_by(BLOCK / PARTS) {
+                    let mut sums = [V::zero(); SUMS];
+                    for _ in 0..(part_len - start).min(BLOCK / PARTS) / run {
+                        for (index, sum) in sums.iter_mut().enumerate() {
+                            let ([x, y], at) = (parts[index % PARTS], index / PARTS * V::LANES);
+                            *sum = V::load_as(x.add(at)).mul_add(V::load_as(y.add(at)), *sum);
+                        }
+                        for stream in parts.as_flattened_mut() {
+                            *stream = opaque(stream.add(run));
+                        }
                     }
+                    sum += total(sums).into();
                 }
-                while at + V::LANES <= len {
-                    sums[0] = V::load_as(x.add(at)).mul_add(V::load_as(y.add(at)), sums[0]);
-                    at += V::LANES;
+                let [x, y] = parts[PARTS - 1];
+                sum + dense_dot::<V, T>(x, y, len - PARTS * part_len).into()
+            },
+        )
+    }
+}
+
+/// # Safety
+/// The CPU must have `V`, and x and y must be readable for `len` elements.
+#[inline(always)]
+unsafe fn dense_dot<V: Vector, T: Element>(x: *const T, y: *const T, len: usize) -> V::Scalar {
+    // SAFETY: the caller's promise; every load ends at or before `len`.
+    unsafe {
+        V::enter_with(
+            (x, y, len, ()),
+            #[inline(always)]
+            |mut x, mut y, mut left, ()| {
+                let mut sums = [V::zero(); SUMS];
+                macro_rules! add {
+                    ($vectors:expr) => {
+                        for (vector, sum) in sums.iter_mut().enumerate().take($vectors) {
+                            let at = vector * V::LANES;
+                            *sum = V::load_as(x.add(at)).mul_add(V::load_as(y.add(at)), *sum);
+                        }
+                        let len = $vectors * V::LANES;
+                        (x, y, left) = (opaque(x.add(len)), opaque(y.add(len)), left - len);
+                    };
                 }
-                if at < len {
-                    sums[1] = V::load_first_as(x.add(at), len - at)
-                        .mul_add(V::load_first_as(y.add(at), len - at), sums[1]);
+                while left >= SUMS * V::LANES {
+                    add!(SUMS);
                 }
-                let [a, b, c, d, e, f, g, h] = sums;
-                a.add(b).add(c.add(d)).add(e.add(f).add(g.add(h))).sum()
+                if left > 0 {
+                    while left >= 2 * V::LANES {
+                        add!(2);
+                    }
+                    if left >= V::LANES {
+                        add!(1);
+                    }
+                    sums[2] = V::load_first_as(x, left).mul_add(V::load_first_as(y, left), sums[2]);
+                }
+                total(sums)
             },
         )
     }

@@ -44,10 +44,10 @@ pub(super) fn dense_row(layout: &MatLayout) -> Option<usize> {
     (layout.col_stride() == 1 && layout.rows() == 1 && layout.batch() == 1).then_some(layout.cols())
 }
 
-/// Whether `len` elements are too few to share between threads.
+/// The length of two layouts of one shape, if they are dense rows and too short to share between threads.
 #[inline(always)]
-pub(super) fn is_short<T>(len: usize) -> bool {
-    len < 2 * BYTES_PER_THREAD / size_of::<T>()
+pub(crate) fn short_row<T>(x: &MatLayout, y: &MatLayout) -> Option<usize> {
+    dense_row(y).filter(|&len| x.col_stride() == 1 && len < 2 * BYTES_PER_THREAD / size_of::<T>())
 }
 
 impl<T> Lines<T> {

@@ -2,9 +2,10 @@
 
 use polyblas_backend::{Args, Axpy, Element, Kernel, MatLayout, Result, Scal};
 
-use super::lines::{Line, Lines, dense_row, is_short};
+use super::lines::{Line, Lines, short_row};
+use super::{CACHE_LINE, FAR_BYTES, STREAMS};
 use crate::cpu::Cpu;
-use crate::simd::Vector;
+use crate::simd::{Vector, opaque, prefetch};
 
 impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Scal, T> for Cpu<V, T> {
     fn run(&self, mut args: Args<'_, Scal, T>) -> Result<()> {
@@ -39,11 +40,9 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     ) -> Result<()> {
         // SAFETY: the caller's promise, and holding `self` proves the instruction set.
         unsafe {
-            match dense_row(y_layout) {
-                Some(len) if is_short::<T>(len) && x_layout.col_stride() == 1 => {
-                    map_dense::<V, T, ADDS>(alpha, x, y, len)
-                }
-                _ => return self.map_lines::<ADDS>(alpha, x, x_layout, y, y_layout),
+            match short_row::<T>(x_layout, y_layout) {
+                Some(len) => map_dense::<V, T, ADDS>(alpha, x, y, len),
+                None => return self.map_lines::<ADDS>(alpha, x, x_layout, y, y_layout),
             }
         }
         Ok(())
@@ -60,11 +59,16 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
         y: *mut T,
         y_layout: &MatLayout,
     ) -> Result<()> {
-        Lines::new(x, x_layout, y, y_layout).for_each(&self.workers, &|line: Line<T>| {
+        let lines = Lines::new(x, x_layout, y, y_layout);
+        let streams = lines.count() >= FAR_BYTES / size_of::<T>();
+        lines.for_each(&self.workers, &|line: Line<T>| {
             // SAFETY: the line lies within x and y, and no other task has its elements.
             unsafe {
                 if line.is_dense() {
-                    return map_dense::<V, T, ADDS>(alpha, line.x, line.y, line.len);
+                    let Line { x, y, len, .. } = line;
+                    let done =
+                        if streams { map_streams::<V, T, ADDS>(alpha, x, y, len) } else { 0 };
+                    return map_dense::<V, T, ADDS>(alpha, x.add(done), y.add(done), len - done);
                 }
                 for at in 0..line.len as isize {
                     let (scaled, y) = (
@@ -78,12 +82,27 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
-/// Partial vectors use the same instructions as whole ones, so alignment does not change the result.
-///
+/// Maps the vector `$at` elements on from `$x` and `$y`. Partial vectors use the same instructions as whole ones, so
+/// alignment does not change the result.
+macro_rules! mapped {
+    ($alpha:ident, $x:expr, $y:expr, $at:expr, $load:ident, $store:ident $(, $len:expr)?) => {{
+        let to = $y.add($at);
+        let old = V::$load(to $(, $len)?);
+        let new = if ADDS { $alpha.mul_add(V::$load($x.add($at) $(, $len)?), old) } else { $alpha.mul(old) };
+        new.$store(to.cast_mut() $(, $len)?);
+    }};
+}
+
+/// The elements before the first whole vector of `y`: a store that straddles cache lines costs two.
+#[inline(always)]
+fn misaligned<V: Vector, T>(y: *const T) -> usize {
+    y.addr().wrapping_neg() / size_of::<T>() % V::LANES
+}
+
 /// # Safety
 /// The CPU must have `V`. x must be readable and y writable for `len` elements.
 #[inline(always)]
-unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
+pub(crate) unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
     alpha: V::Scalar,
     x: *const T,
     y: *mut T,
@@ -92,36 +111,83 @@ unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
     const UNROLL: usize = 8;
     // SAFETY: the caller's promise; every access ends at or before `len`.
     unsafe {
-        V::enter(
+        V::enter_with(
+            (alpha, x, y.cast_const(), len),
             #[inline(always)]
-            move || {
-                let (alpha, x, mut at) = (V::splat(alpha), if ADDS { x } else { y }, 0);
-                macro_rules! mapped {
-                    ($at:expr, $load:ident $(, $len:expr)?) => {{
-                        let x = V::$load(x.add($at) $(, $len)?);
-                        if ADDS { alpha.mul_add(x, V::$load(y.add($at) $(, $len)?)) } else { alpha.mul(x) }
-                    }};
+            |alpha, mut x, mut y, mut left| {
+                let (alpha, run) = (V::splat(alpha), UNROLL * V::LANES);
+                macro_rules! advance {
+                    ($by:expr) => {
+                        (x, y, left) = (opaque(x.add($by)), opaque(y.add($by)), left - $by)
+                    };
                 }
-                // A store that straddles cache lines costs two.
-                let misaligned = y.addr().wrapping_neg() / size_of::<T>() % V::LANES;
-                if misaligned > 0 && len >= 2 * UNROLL * V::LANES {
-                    mapped!(0, load_first_as, misaligned).store_first_as(y, misaligned);
-                    at = misaligned;
+                if left >= 4 * run && misaligned::<V, T>(y) > 0 {
+                    let head = misaligned::<V, T>(y);
+                    mapped!(alpha, x, y, 0, load_first_as, store_first_as, head);
+                    advance!(head);
                 }
-                while at + UNROLL * V::LANES <= len {
-                    for _ in 0..UNROLL {
-                        mapped!(at, load_as).store_as(y.add(at));
-                        at += V::LANES;
+                while left >= run {
+                    for vector in 0..UNROLL {
+                        mapped!(alpha, x, y, vector * V::LANES, load_as, store_as);
                     }
+                    advance!(run);
                 }
-                while at + V::LANES <= len {
-                    mapped!(at, load_as).store_as(y.add(at));
-                    at += V::LANES;
+                if left == 0 {
+                    return;
                 }
-                if at < len {
-                    mapped!(at, load_first_as, len - at).store_first_as(y.add(at), len - at);
+                while left >= V::LANES {
+                    mapped!(alpha, x, y, 0, load_as, store_as);
+                    advance!(V::LANES);
+                }
+                if left > 0 {
+                    mapped!(alpha, x, y, 0, load_first_as, store_first_as, left);
                 }
             },
         );
     }
+}
+
+/// Maps most of a long line, and returns how many of its first elements that is.
+///
+/// # Safety
+/// As for [`map_dense`].
+unsafe fn map_streams<V: Vector, T: Element, const ADDS: bool>(
+    alpha: V::Scalar,
+    x: *const T,
+    y: *mut T,
+    len: usize,
+) -> usize {
+    const PAGE_LINES: usize = 64;
+    const PREFETCH_DISTANCE: usize = 16 * CACHE_LINE;
+    let (line, head) = (CACHE_LINE / size_of::<T>(), misaligned::<V, T>(y));
+    let Some(pages) = (len.saturating_sub(head) / line / STREAMS / PAGE_LINES).checked_sub(1)
+    else {
+        return 0;
+    };
+    // The streams start at different places in their pages, so that they fall into different cache sets.
+    let gap = (pages * PAGE_LINES + PAGE_LINES - 7) * line;
+    // SAFETY: the caller's promise; the head and the streams add up to no more than `len`.
+    unsafe {
+        map_dense::<V, T, ADDS>(alpha, x, y, head);
+        V::enter(
+            #[inline(always)]
+            move || {
+                let alpha = V::splat(alpha);
+                for at in (head..head + gap).step_by(line) {
+                    for stream in 0..STREAMS {
+                        let (x, y) =
+                            (x.add(stream * gap + at), y.cast_const().add(stream * gap + at));
+                        prefetch(y.wrapping_byte_add(PREFETCH_DISTANCE));
+                        if ADDS {
+                            prefetch(x.wrapping_byte_add(PREFETCH_DISTANCE));
+                        }
+                        for vector in 0..line / V::LANES {
+                            mapped!(alpha, x, y, vector * V::LANES, load_as, store_as);
+                        }
+                    }
+                }
+            },
+        );
+    }
+    head + STREAMS * gap
 }

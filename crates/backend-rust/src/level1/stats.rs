@@ -9,12 +9,12 @@ use polyblas_backend::{
 };
 
 use super::lines::{Lines, dense_row};
-use super::{BYTES_PER_THREAD, MAX_PARTS};
+use super::{BYTES_PER_THREAD, FAR_BYTES, MAX_PARTS, STREAMS};
 use crate::block::{Strided, copy_block};
 use crate::cpu::Cpu;
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{MAX_LANES, Vector, opaque, prefetch_l2};
 use crate::workers::Shared;
 
 /// The elements that are summed in the operand's own precision. A second look at them hits the L1 or L2 cache.
@@ -25,7 +25,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<StatsOp, T> for Cpu<V, T>
         let (layout, x) = (args.op().x(), args.x().host()?);
         if let Some(len @ ..=BLOCK) = dense_row(layout) {
             // SAFETY: the view holds these elements, and holding `self` proves the instruction set.
-            return Ok(unsafe { block_stats::<V, T>(x.as_ptr(), len) });
+            return Ok(unsafe { block_stats::<V, T>(x.as_ptr(), len, 0) });
         }
         // SAFETY: the view is valid for its layout.
         let mut stats = unsafe {
@@ -52,6 +52,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
         let (per_matrix, results) =
             (bands.len() * columns.len(), [const { OnceLock::new() }; MAX_PARTS]);
         let parts = Pieces::count(matrices.len * per_matrix, MAX_PARTS, 1);
+        let lead = if lines.count() >= FAR_BYTES / size_of::<T>() { BLOCK } else { 0 };
         let (threads, lines) = (
             self.workers.threads_for(lines.count(), BYTES_PER_THREAD / size_of::<T>()),
             Shared(lines),
@@ -67,7 +68,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                 // SAFETY: the block lies within x, and the scratch fits it.
                 stats = stats.followed_by(unsafe {
                     if band.len() == 1 && cols.x_stride == 1 {
-                        block_stats::<V, T>(x, column.len())
+                        block_stats::<V, T>(x, column.len(), lead)
                     } else {
                         let mut scratch = Scratch::<V::Scalar>::new(BLOCK)?;
                         let from = Strided {
@@ -77,7 +78,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                         };
                         let dense = Strided::row_major(scratch.as_mut_ptr(), column.len());
                         copy_block::<V, T, V::Scalar>(&from, &dense, band.len(), column.len());
-                        block_stats::<V, V::Scalar>(dense.ptr, band.len() * column.len())
+                        block_stats::<V, V::Scalar>(dense.ptr, band.len() * column.len(), 0)
                     }
                 });
             }
@@ -100,16 +101,23 @@ struct Sums {
     squares: f64,
 }
 
+/// It prefetches `lead` elements ahead.
+///
 /// # Safety
 /// The CPU must have `V`, and x must be readable for `len` elements, at least one.
-unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(x: *const T, len: usize) -> Stats {
+unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(
+    x: *const T,
+    len: usize,
+    lead: usize,
+) -> Stats {
     // SAFETY: the caller's promise.
     let values = unsafe { std::slice::from_raw_parts(x, len) };
     let (mut pivot, share) = (values[0].widen(), 1.0 / len as f64);
     let smallest_range = (V::Scalar::min_positive_value().sqrt() / V::Scalar::epsilon()).into();
     for is_centred in [false, true] {
         // SAFETY: the caller's promise.
-        let Sums { min, max, distances, squares } = unsafe { sums_around::<V, T>(pivot, values) };
+        let Sums { min, max, distances, squares } =
+            unsafe { sums_around::<V, T>(pivot, values, lead) };
         if !squares.is_finite() || max != min && max - min < smallest_range {
             break;
         }
@@ -129,30 +137,37 @@ unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(x: *const T, le
 unsafe fn sums_around<V: Vector, T: Element<Scalar = V::Scalar>>(
     pivot: V::Scalar,
     values: &[T],
+    lead: usize,
 ) -> Sums {
-    const CHAINS: usize = 2;
-    /// Memory's latency times its speed: the arithmetic leaves the core no room to run ahead by itself.
-    const PREFETCH_DISTANCE: usize = 3072;
+    /// The vectors that are taken from one stream at a time.
+    const RUN: usize = 2;
     // SAFETY: the caller's promise; every load lies within `values` or an array of all the lanes.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
                 let (first, minus_pivot) = (V::splat(values[0].widen()), V::splat(-pivot));
-                let (mut min, mut max, mut distances, mut squares) =
-                    ([first; CHAINS], [first; CHAINS], [V::zero(); CHAINS], [V::zero(); CHAINS]);
-                let mut groups = values.chunks_exact(CHAINS * V::LANES);
-                for group in &mut groups {
-                    prefetch(group.as_ptr().wrapping_byte_add(PREFETCH_DISTANCE));
-                    for chain in 0..CHAINS {
-                        let value = V::load_as(group.as_ptr().add(chain * V::LANES));
-                        let distance = value.add(minus_pivot);
-                        (min[chain], max[chain]) =
-                            (min[chain].lesser(value), max[chain].max(value));
-                        (distances[chain], squares[chain]) = (
-                            distances[chain].add(distance),
-                            distance.mul_add(distance, squares[chain]),
-                        );
+                let (mut min, mut max) = ([first; RUN], [first; RUN]);
+                let (mut distances, mut squares) = ([V::zero(); STREAMS], [V::zero(); STREAMS]);
+                let run = RUN * V::LANES;
+                let gap = values.len() / (STREAMS * run) * run;
+                let mut streams = [values.as_ptr(); STREAMS];
+                for (index, stream) in streams.iter_mut().enumerate() {
+                    *stream = stream.add(index * gap);
+                }
+                for _ in 0..gap / run {
+                    for (index, stream) in streams.iter_mut().enumerate() {
+                        // The arithmetic leaves the core no room to run ahead by itself.
+                        prefetch_l2(stream.wrapping_add(lead));
+                        for vector in 0..RUN {
+                            let value = V::load_as(stream.add(vector * V::LANES));
+                            let distance = value.add(minus_pivot);
+                            (min[vector], max[vector]) =
+                                (min[vector].lesser(value), max[vector].max(value));
+                            distances[index] = distances[index].add(distance);
+                            squares[index] = distance.mul_add(distance, squares[index]);
+                        }
+                        *stream = opaque(stream.add(run));
                     }
                 }
                 let mut lanes = [[V::Scalar::zero(); MAX_LANES]; 2];
@@ -164,9 +179,10 @@ unsafe fn sums_around<V: Vector, T: Element<Scalar = V::Scalar>>(
                         (if low < min { low } else { min }, if high > max { high } else { max })
                 };
                 (1..V::LANES).for_each(|lane| include(lanes[0][lane], lanes[1][lane]));
+                let ([a, b, c, d], [e, f, g, h]) = (distances, squares);
                 let (mut distances, mut squares) =
-                    (distances[0].add(distances[1]).sum(), squares[0].add(squares[1]).sum());
-                for value in groups.remainder().iter().map(|value| value.widen()) {
+                    (a.add(b).add(c.add(d)).sum(), e.add(f).add(g.add(h)).sum());
+                for value in values[STREAMS * gap..].iter().map(|value| value.widen()) {
                     include(value, value);
                     (distances, squares) =
                         (distances + (value - pivot), squares + (value - pivot) * (value - pivot));

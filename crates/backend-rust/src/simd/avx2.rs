@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use polyblas_backend::{bf16, f16};
 
-use super::{Vector, enter_with, intrinsics};
+use super::{Vector, entered_with, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32(pub(crate) __m256);
@@ -60,7 +60,7 @@ impl Vector for F32 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
 
-    enter_with!("avx2,fma,f16c");
+    entered_with!("avx2,fma,f16c");
 
     intrinsics! {
         unsafe fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
@@ -124,7 +124,7 @@ impl Vector for F64 {
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
 
-    enter_with!("avx2,fma,f16c");
+    entered_with!("avx2,fma,f16c");
 
     intrinsics! {
         unsafe fn splat(value: f64) -> Self = Self(_mm256_set1_pd(value));

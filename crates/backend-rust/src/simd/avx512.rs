@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use polyblas_backend::{bf16, f16};
 
-use super::{Vector, avx2, enter_with, intrinsics};
+use super::{Vector, avx2, entered_with, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32(pub(crate) __m512);
@@ -40,7 +40,7 @@ impl Vector for F32 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
-    enter_with!("avx512f,avx512dq,avx512bw,avx512vl");
+    entered_with!("avx512f,avx512dq,avx512bw,avx512vl");
 
     #[inline(always)]
     unsafe fn tail(len: usize) -> __mmask16 {
@@ -83,7 +83,7 @@ impl Vector for F64 {
     const LANES: usize = 8;
     const REGISTERS: usize = 32;
 
-    enter_with!("avx512f,avx512dq,avx512bw,avx512vl");
+    entered_with!("avx512f,avx512dq,avx512bw,avx512vl");
 
     #[inline(always)]
     unsafe fn tail(len: usize) -> __mmask8 {

@@ -35,6 +35,15 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     /// Runs `body`, an `#[inline(always)]` closure, in a function of its own that has the instruction set.
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
 
+    /// As [`Self::enter`], with arguments that stay in registers. What a closure captures goes through memory.
+    #[inline(always)]
+    unsafe fn enter_with<A, B, C, D, R>(
+        (a, b, c, d): (A, B, C, D),
+        body: impl FnOnce(A, B, C, D) -> R,
+    ) -> R {
+        body(a, b, c, d)
+    }
+
     unsafe fn splat(value: Self::Scalar) -> Self;
     unsafe fn load(from: *const Self::Scalar) -> Self;
     unsafe fn store(self, to: *mut Self::Scalar);
@@ -207,6 +216,34 @@ unsafe fn store_by_lane<V: Vector, E: Element>(vector: V, to: *mut E) {
     }
 }
 
+/// The same address, of which the compiler knows nothing more.
+///
+/// It would otherwise reach several streams through one index register. While another thread shares a Zen core, a load
+/// from a base and an index costs half as much again as one from a base and a constant.
+#[inline(always)]
+#[allow(unused_mut, reason = "only some architectures have inline assembly")]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
+pub(crate) fn opaque<T>(mut address: *const T) -> *const T {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    address
+}
+
+/// The same value, of which the compiler knows nothing more.
+#[inline(always)]
+#[allow(unused_mut, reason = "only some architectures have inline assembly")]
+pub(crate) fn opaque_offset(mut value: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}
+
 /// Orders the stores of [`Vector::stream`] before later ones.
 #[inline(always)]
 pub(crate) fn finish_streaming() {
@@ -256,7 +293,7 @@ fn prefetch_into<T, const LEVEL: u8>(address: *const T) {
 
 /// Implements [`Vector::enter`] for these target features.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! enter_with {
+macro_rules! entered_with {
     ($features:literal) => {
         #[inline(always)]
         unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -267,6 +304,26 @@ macro_rules! enter_with {
             }
             // SAFETY: the caller has checked for the features.
             unsafe { with_features(body) }
+        }
+
+        #[inline(always)]
+        unsafe fn enter_with<A, B, C, D, R>(
+            (a, b, c, d): (A, B, C, D),
+            body: impl FnOnce(A, B, C, D) -> R,
+        ) -> R {
+            #[target_feature(enable = $features)]
+            #[inline(never)]
+            unsafe fn with_features<A, B, C, D, R>(
+                a: A,
+                b: B,
+                c: C,
+                d: D,
+                body: impl FnOnce(A, B, C, D) -> R,
+            ) -> R {
+                body(a, b, c, d)
+            }
+            // SAFETY: the caller has checked for the features.
+            unsafe { with_features(a, b, c, d, body) }
         }
     };
 }
@@ -294,4 +351,4 @@ macro_rules! intrinsics {
     };
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) use {enter_with, intrinsics};
+pub(crate) use {entered_with, intrinsics};

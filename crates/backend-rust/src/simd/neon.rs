@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use polyblas_backend::{bf16, f16};
 
-use super::{Vector, enter_with, intrinsics};
+use super::{Vector, entered_with, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32(pub(crate) float32x4_t);
@@ -19,7 +19,7 @@ impl Vector for F32 {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
 
-    enter_with!("neon");
+    entered_with!("neon");
 
     #[inline(always)]
     unsafe fn tail(len: usize) -> usize {
@@ -93,7 +93,7 @@ impl Vector for F64 {
     const LANES: usize = 2;
     const REGISTERS: usize = 32;
 
-    enter_with!("neon");
+    entered_with!("neon");
 
     #[inline(always)]
     unsafe fn tail(len: usize) -> usize {

@@ -22,26 +22,26 @@ pub enum IndicesMut<'a> {
 
 impl<'a, O: Operation, T: Element> Args<'a, O, T> {
     /// The exclusive borrow is what makes the outputs writable.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(job: &'a mut Job<'_, O, T>) -> Self {
         Self(job)
     }
 
     /// The descriptor.
-    #[inline]
+    #[inline(always)]
     pub fn op(&self) -> &'a O {
         &self.0.op
     }
 
     /// The same arguments for a shorter time, to hand to another backend's plan and keep these.
-    #[inline]
+    #[inline(always)]
     pub fn reborrow(&mut self) -> Args<'_, O, T> {
         Args(self.0)
     }
 
     /// # Safety
     /// Operand `index` must be an input with this type and layout.
-    #[inline]
+    #[inline(always)]
     unsafe fn input<U, L: Layout>(&self, index: usize, layout: L) -> View<'a, U, L> {
         // SAFETY: by the invariant of a job.
         unsafe { View::at(self.0.places[index], layout) }
@@ -49,7 +49,7 @@ impl<'a, O: Operation, T: Element> Args<'a, O, T> {
 
     /// # Safety
     /// Operand `index` must be an output with this type and layout, and the view must be tied to a `&mut self`.
-    #[inline]
+    #[inline(always)]
     unsafe fn output<U, L: Layout>(&self, index: usize, layout: L) -> ViewMut<'_, U, L> {
         // SAFETY: by the invariant of a job.
         unsafe { ViewMut::at(self.0.places[index], layout) }
@@ -60,7 +60,7 @@ impl<'a, O: Operation, T: Element> Args<'a, O, T> {
 macro_rules! operand {
     ($name:ident: $view:ident at $index:literal) => {
         /// The input of this name.
-        #[inline]
+        #[inline(always)]
         pub fn $name(&self) -> $view<'a, T> {
             // SAFETY: the descriptor lists this input at this index.
             unsafe { self.input($index, *self.op().$name()) }
@@ -68,7 +68,7 @@ macro_rules! operand {
     };
     (mut $name:ident: $view:ident at $index:literal) => {
         /// The output of this name.
-        #[inline]
+        #[inline(always)]
         pub fn $name(&mut self) -> $view<'_, T> {
             // SAFETY: the descriptor lists this output at this index.
             unsafe { self.output($index, *self.op().$name()) }
@@ -79,7 +79,7 @@ macro_rules! operand {
 macro_rules! alpha {
     () => {
         /// The factor alpha.
-        #[inline]
+        #[inline(always)]
         pub fn alpha(&self) -> T::Scalar {
             self.0.alpha
         }
@@ -91,25 +91,25 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
     operand!(mut c: MatMut at 2);
 
     /// The factor beta. If it is zero, C must not be read.
-    #[inline]
+    #[inline(always)]
     pub fn beta(&self) -> T::Scalar {
         self.0.beta
     }
 
     /// A. It fails only if A has a [half-precision type](Gemm::a_type) of its own.
-    #[inline]
+    #[inline(always)]
     pub fn a(&self) -> Result<MatRef<'a, T>> {
         self.a_as()
     }
 
     /// B. It fails only if B is [packed](Self::panels), or has a [half-precision type](Gemm::b_type) of its own.
-    #[inline]
+    #[inline(always)]
     pub fn b(&self) -> Result<MatRef<'a, T>> {
         self.b_as()
     }
 
     /// A, which must hold `U`.
-    #[inline]
+    #[inline(always)]
     pub fn a_as<U: Element>(&self) -> Result<MatRef<'a, U>> {
         require_type::<U>("A", self.op().a_type.unwrap_or(T::DTYPE))?;
         // SAFETY: operand 0 is A, and has that type.
@@ -117,20 +117,20 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
     }
 
     /// B, which must hold `U` and not be packed.
-    #[inline]
+    #[inline(always)]
     pub fn b_as<U: Element>(&self) -> Result<MatRef<'a, U>> {
         self.right_factor(false)
     }
 
     /// The panels of a [packed](Gemm::b_is_packed) B, which must hold `U`.
-    #[inline]
+    #[inline(always)]
     pub fn panels<U: Element>(&self) -> Result<MatRef<'a, U>> {
         self.right_factor(true)
     }
 
     /// Anyone can ask a backend for a plan directly, past its [features](crate::Features). This check is what keeps
     /// one that knows nothing of panels from reading them as a k × n matrix.
-    #[inline]
+    #[inline(always)]
     fn right_factor<U: Element>(&self, as_panels: bool) -> Result<MatRef<'a, U>> {
         if self.op().b_is_packed != as_panels {
             return Err(invalid!(
@@ -143,14 +143,14 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
     }
 
     /// The bias, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn bias(&self) -> Option<(BiasAxis, VecRef<'a, T>)> {
         // SAFETY: if there is a bias, it is operand 3.
         self.op().bias.map(|(axis, layout)| (axis, unsafe { self.input(3, layout) }))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn require_type<U: Element>(name: &str, stored: DType) -> Result<()> {
     #[cold]
     fn wrong_type(name: &str, stored: DType, asked: DType) -> Error {
@@ -173,7 +173,7 @@ impl<T: Element> Args<'_, Fill, T> {
     operand!(mut x: MatMut at 0);
 
     /// The value to write.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> T {
         T::narrow(self.0.alpha)
     }

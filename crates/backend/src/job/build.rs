@@ -168,7 +168,7 @@ impl<'a, T: Element> Job<'a, Gemm, T> {
 
 impl<'a, T: Element> Job<'a, CopyOp, T> {
     /// `y = x`
-    #[inline]
+    #[inline(always)]
     pub fn copy(x: MatRef<'a, T>, y: MatMut<'a, T>) -> Result<Self> {
         // SAFETY: the descriptor has the layouts of these views, in this order.
         unsafe { Self::new(CopyOp::new(x.layout, y.layout)?, unscaled::<T>(), &[x.place, y.place]) }
@@ -177,7 +177,7 @@ impl<'a, T: Element> Job<'a, CopyOp, T> {
 
 impl<'a, T: Element> Job<'a, Scal, T> {
     /// `x = alpha·x`
-    #[inline]
+    #[inline(always)]
     pub fn scal(alpha: T::Scalar, x: MatMut<'a, T>) -> Result<Self> {
         // SAFETY: the descriptor has the layout of this view.
         unsafe { Self::new(Scal::new(x.layout), scaled::<T>(alpha), &[x.place]) }
@@ -195,7 +195,7 @@ impl<'a, T: Element> Job<'a, Fill, T> {
 
 impl<'a, T: Element> Job<'a, Axpy, T> {
     /// `y = alpha·x + y`
-    #[inline]
+    #[inline(always)]
     pub fn axpy(alpha: T::Scalar, x: MatRef<'a, T>, y: MatMut<'a, T>) -> Result<Self> {
         // SAFETY: the descriptor has the layouts of these views, in this order.
         unsafe {
@@ -206,7 +206,7 @@ impl<'a, T: Element> Job<'a, Axpy, T> {
 
 impl<'a, T: Element> Job<'a, Dot, T> {
     /// `x·y`
-    #[inline]
+    #[inline(always)]
     pub fn dot(x: VecRef<'a, T>, y: VecRef<'a, T>) -> Result<Self> {
         // SAFETY: the descriptor has the layouts of these views, in this order.
         unsafe { Self::new(Dot::new(x.layout, y.layout)?, unscaled::<T>(), &[x.place, y.place]) }

@@ -91,7 +91,7 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
     }
 
     /// What a [`Plan`](crate::Plan) runs on.
-    #[inline]
+    #[inline(always)]
     pub fn args(&mut self) -> Args<'_, O, T> {
         Args::new(self)
     }

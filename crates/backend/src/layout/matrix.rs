@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Joined, LIMIT, Layout, VecLayout, checked_strides, sealed, too_large};
+use super::{Joined, LIMIT, Layout, VecLayout, checked_strides, nests, sealed, too_large};
 use crate::Result;
 
 /// How BLAS would describe a matrix.
@@ -183,7 +183,16 @@ impl sealed::Axes for MatLayout {
     }
 }
 
-impl Layout for MatLayout {}
+impl Layout for MatLayout {
+    #[inline(always)]
+    fn is_nested(&self) -> bool {
+        // What BLAS can describe needs no sorting of strides, which would take as long as a tiny product.
+        let ([batch, rows, cols], [_, row_stride, col_stride]) = (self.shape, self.strides);
+        let has_lines = col_stride == 1 && row_stride >= cols as isize
+            || row_stride == 1 && col_stride >= rows as isize;
+        batch == 1 && has_lines || nests(*self)
+    }
+}
 
 impl fmt::Display for MatLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

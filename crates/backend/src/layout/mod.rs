@@ -74,16 +74,21 @@ pub trait Layout: sealed::Axes + Copy + Eq + Debug + Display + Into<TensorLayout
     /// Whether each stride steps over all the smaller ones, so that no two elements overlap. Outputs must.
     #[inline(always)]
     fn is_nested(&self) -> bool {
-        self.is_empty()
-            || self.axes().enumerate().all(|(axis, (len, stride))| {
-                let step = stride.unsigned_abs();
-                let inner = self.axes().enumerate().map(|(other, (len, stride))| {
-                    let smaller = other != axis && stride.unsigned_abs() <= step;
-                    if smaller { (len - 1) * stride.unsigned_abs() } else { 0 }
-                });
-                len == 1 || step > inner.sum()
-            })
+        nests(*self)
     }
+}
+
+#[inline]
+fn nests(layout: impl Layout) -> bool {
+    layout.is_empty()
+        || layout.axes().enumerate().all(|(axis, (len, stride))| {
+            let step = stride.unsigned_abs();
+            let inner = layout.axes().enumerate().map(|(other, (len, stride))| {
+                let smaller = other != axis && stride.unsigned_abs() <= step;
+                if smaller { (len - 1) * stride.unsigned_abs() } else { 0 }
+            });
+            len == 1 || step > inner.sum()
+        })
 }
 
 const LIMIT: usize = isize::MAX as usize;
@@ -131,12 +136,13 @@ fn too_large(shape: &[usize]) -> Error {
 
 #[inline(always)]
 pub(crate) fn require_nested(layout: &impl Layout) -> Result<()> {
-    if layout.is_nested() {
-        return Ok(());
+    #[cold]
+    fn overlap(layout: impl Layout) -> Error {
+        invalid!(
+            "the elements of an output must not overlap, but the strides of {layout} do not nest"
+        )
     }
-    Err(invalid!(
-        "the elements of an output must not overlap, but the strides of {layout} do not nest"
-    ))
+    if layout.is_nested() { Ok(()) } else { Err(overlap(*layout)) }
 }
 
 /// Displays values with a separator between them. A list that is too long to be valid is cut short.

@@ -53,7 +53,12 @@ impl sealed::Axes for VecLayout {
     }
 }
 
-impl Layout for VecLayout {}
+impl Layout for VecLayout {
+    #[inline(always)]
+    fn is_nested(&self) -> bool {
+        self.len <= 1 || self.stride != 0
+    }
+}
 
 impl fmt::Display for VecLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -38,7 +38,7 @@ fn not_on_host() -> Error {
 
 impl<'a, T, L: Layout> View<'a, T, L> {
     /// Access to the elements, which fails if they are on a device.
-    #[inline]
+    #[inline(always)]
     pub fn host(self) -> Result<HostRef<'a, T, L>> {
         if self.place.device.is_none() { Ok(HostRef(self)) } else { Err(not_on_host()) }
     }
@@ -56,7 +56,7 @@ impl<'a, T, L: Layout> View<'a, T, L> {
 
 impl<'a, T, L: Layout> ViewMut<'a, T, L> {
     /// Access to the elements, which fails if they are on a device.
-    #[inline]
+    #[inline(always)]
     pub fn host(self) -> Result<HostMut<'a, T, L>> {
         if self.place.device.is_none() { Ok(HostMut(self)) } else { Err(not_on_host()) }
     }

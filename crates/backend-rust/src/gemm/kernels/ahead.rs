@@ -1,28 +1,39 @@
 //! Prefetching the next block of an operand from inside the loop over k.
 
-use crate::simd::prefetch_l2;
+use crate::simd::{opaque_offset, prefetch_l2};
 
 pub(crate) const CACHE_LINE: usize = 64;
+
+/// The bytes that are asked for together. Counting single lines would take several times as long as the requests.
+const CHUNK: usize = 4 * CACHE_LINE;
+
+/// The most runs that are prefetched side by side. Memory serves a few streams faster than one.
+const STREAMS: usize = 8;
 
 /// A cursor over the cache lines of a block. It asks for a few at each step, since a burst only stalls the core.
 #[derive(Clone, Copy)]
 pub(crate) struct Ahead {
-    run_start: *const u8,
-    run_stride: isize,
-    run_bytes: usize,
-    offset: usize,
-    runs_left: usize,
-    lines_per_step: usize,
+    next: *const u8,
+    /// 0 once the block is done.
+    chunks_per_step: usize,
+    /// The chunks come in passes, of `pass_len` that are `stride` apart.
+    stride: isize,
+    pass_len: usize,
+    left_in_pass: usize,
+    passes_left: usize,
+    /// From the end of a pass to the start of the next.
+    jump: isize,
 }
 
 impl Ahead {
     pub const NOTHING: Self = Self {
-        run_start: std::ptr::null(),
-        run_stride: 0,
-        run_bytes: 0,
-        offset: 0,
-        runs_left: 0,
-        lines_per_step: 0,
+        next: std::ptr::null(),
+        chunks_per_step: 0,
+        stride: 0,
+        pass_len: 0,
+        left_in_pass: 0,
+        passes_left: 0,
+        jump: 0,
     };
 
     /// Covers `runs` runs of `run_bytes`, `run_stride` bytes apart, within `steps` calls of [`Self::step`].
@@ -33,25 +44,49 @@ impl Ahead {
         run_bytes: usize,
         steps: usize,
     ) -> Self {
-        let lines_per_step = (runs * run_bytes.div_ceil(CACHE_LINE)).div_ceil(steps.max(1));
-        Self { run_start: start, run_stride, run_bytes, offset: 0, runs_left: runs, lines_per_step }
+        let (along, across) = ((run_bytes.div_ceil(CHUNK), CHUNK as isize), (runs, run_stride));
+        let ((pass_len, stride), (passes, pass_stride)) =
+            match (2..=STREAMS).contains(&runs) || along.0 == 1 {
+                true => (across, along),
+                false => (along, across),
+            };
+        Self {
+            next: start,
+            chunks_per_step: (passes * pass_len).div_ceil(steps.max(1)),
+            stride,
+            pass_len,
+            left_in_pass: pass_len,
+            passes_left: passes,
+            jump: pass_stride.wrapping_sub(stride.wrapping_mul(pass_len as isize)),
+        }
     }
 
     #[inline(always)]
     pub fn step(&mut self) {
-        if self.runs_left == 0 {
+        let mut chunks = self.chunks_per_step;
+        if chunks == 0 {
             return;
         }
-        let (mut run_start, mut offset, mut runs_left) =
-            (self.run_start, self.offset, self.runs_left);
-        for _ in 0..self.lines_per_step {
-            prefetch_l2(run_start.wrapping_add(offset));
-            offset += CACHE_LINE;
-            if offset >= self.run_bytes {
-                (run_start, offset, runs_left) =
-                    (run_start.wrapping_offset(self.run_stride), 0, runs_left.saturating_sub(1));
+        let (mut next, mut left) = (self.next, self.left_in_pass);
+        loop {
+            for line in 0..CHUNK / CACHE_LINE {
+                prefetch_l2(next.wrapping_add(line * CACHE_LINE));
+            }
+            (next, left) = (next.wrapping_offset(self.stride), left - 1);
+            if left == 0 {
+                (next, left) = (next.wrapping_offset(self.jump), self.pass_len);
+                self.passes_left -= 1;
+                if self.passes_left == 0 {
+                    self.chunks_per_step = 0;
+                    return;
+                }
+            }
+            // Opaque, or the compiler unrolls a loop that seldom repeats.
+            chunks = opaque_offset(chunks as isize - 1) as usize;
+            if chunks == 0 {
+                break;
             }
         }
-        (self.run_start, self.offset, self.runs_left) = (run_start, offset, runs_left);
+        (self.next, self.left_in_pass) = (next, left);
     }
 }

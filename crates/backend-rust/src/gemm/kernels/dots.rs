@@ -4,10 +4,13 @@ use polyblas_backend::Element;
 
 use super::{CACHE_LINE, Output};
 use crate::block::Strided;
-use crate::simd::{Vector, prefetch};
+use crate::simd::{Vector, opaque, prefetch};
 
 /// The most rows that one call takes.
 pub(crate) const DOT_ROWS: usize = 4;
+
+/// The vectors of each row that are taken between two moves of the pointers.
+const UNROLL: usize = 4;
 
 /// A product of at most [`DOT_ROWS`] rows.
 pub(crate) struct Dots<S> {
@@ -71,18 +74,31 @@ pub(super) unsafe fn dots<V: Vector, E: Element, const ROWS: usize, const COLS: 
 #[inline(always)]
 unsafe fn accumulate<V: Vector, E: Element, const ROWS: usize, const COLS: usize>(
     job: &Dots<V::Scalar>,
-    b: [*const E; COLS],
+    mut b: [*const E; COLS],
 ) -> [[V; COLS]; ROWS] {
     // SAFETY: the caller's promise; every load ends at or before k.
     unsafe {
-        let (a, k, mut sums) = (job.a, job.k, [[V::zero(); COLS]; ROWS]);
+        let (mut a, mut sums) = ([job.a.ptr.cast_const(); ROWS], [[V::zero(); COLS]; ROWS]);
+        for row in 1..ROWS {
+            a[row] = a[row - 1].wrapping_offset(job.a.row_stride);
+        }
+        macro_rules! advance {
+            ($by:expr) => {
+                for row in &mut a {
+                    *row = opaque(row.wrapping_add($by));
+                }
+                for col in &mut b {
+                    *col = opaque(col.wrapping_add($by));
+                }
+            };
+        }
         macro_rules! step {
             ($at:expr, |$address:ident| $load:expr) => {
                 // The shorter side is held in registers.
                 if ROWS < COLS {
                     let mut a_rows = [V::zero(); ROWS];
                     for (row, value) in a_rows.iter_mut().enumerate() {
-                        let $address = a.at(row, 0).add($at);
+                        let $address = a[row].add($at);
                         *value = $load;
                     }
                     for col in 0..COLS {
@@ -99,7 +115,7 @@ unsafe fn accumulate<V: Vector, E: Element, const ROWS: usize, const COLS: usize
                         *value = $load;
                     }
                     for row in 0..ROWS {
-                        let $address = a.at(row, 0).add($at);
+                        let $address = a[row].add($at);
                         let a_row = $load;
                         for col in 0..COLS {
                             sums[row][col] = a_row.mul_add(b_cols[col], sums[row][col]);
@@ -108,24 +124,29 @@ unsafe fn accumulate<V: Vector, E: Element, const ROWS: usize, const COLS: usize
                 }
             };
         }
-        let (line, mut at) = (CACHE_LINE / size_of::<E>(), 0);
-        if let Some(lead) = job.lead {
-            while at + line <= k {
+        let (run, mut left) = (UNROLL * V::LANES, job.k);
+        while left >= run {
+            if let Some(lead) = job.lead {
                 for start in b {
-                    prefetch(start.wrapping_add(at).wrapping_byte_offset(lead));
+                    let ahead = opaque(start.wrapping_byte_offset(lead));
+                    for line in 0..(run * size_of::<E>()).div_ceil(CACHE_LINE) {
+                        prefetch(ahead.wrapping_byte_add(line * CACHE_LINE));
+                    }
                 }
-                for vector in 0..line / V::LANES {
-                    step!(at + vector * V::LANES, |address| V::load_as(address));
-                }
-                at += line;
             }
+            for vector in 0..UNROLL {
+                step!(vector * V::LANES, |address| V::load_as(address));
+            }
+            advance!(run);
+            left -= run;
         }
-        while at + V::LANES <= k {
-            step!(at, |address| V::load_as(address));
-            at += V::LANES;
+        while left >= V::LANES {
+            step!(0, |address| V::load_as(address));
+            advance!(V::LANES);
+            left -= V::LANES;
         }
-        if at < k {
-            step!(at, |address| V::load_first_as(address, k - at));
+        if left > 0 {
+            step!(0, |address| V::load_first_as(address, left));
         }
         sums
     }

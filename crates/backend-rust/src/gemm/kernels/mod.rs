@@ -17,9 +17,9 @@ pub(crate) use runs::{AHEAD_EVERY, Direction, TILE_ROWS, Tiles};
 pub(crate) use small::{Small, small};
 pub(crate) use tile::GROUP_COLS;
 
-use self::runs::{PACKING, PLAIN, UNROLLED, tiles};
+use self::runs::{PACKING, PANEL, PLAIN, UNROLLED, tiles};
 use self::tile::{MASKED, WHOLE};
-use super::tuning::Tuning;
+use super::tuning::block_bytes;
 use crate::block::{Strided, copy_block};
 use crate::simd::Vector;
 
@@ -86,6 +86,8 @@ type CopyKernel<From, To> = unsafe fn(&Strided<From>, &Strided<To>, usize, usize
 struct TileKernels<S> {
     /// For whole tiles, where A has dense rows.
     unrolled: TileKernel<S>,
+    /// For those whose B is a dense panel.
+    panel: TileKernel<S>,
     /// For any tile, by the number of vectors, less one.
     plain: [TileKernel<S>; 4],
 }
@@ -104,11 +106,13 @@ pub(crate) struct Kernels<S> {
     pub lanes: usize,
     /// The columns of a whole tile.
     pub tile_cols: usize,
-    pub tuning: Tuning,
+    pub block_bytes: usize,
     pub small: unsafe fn(&Small<S>),
-    /// Computes one whole tile of [`TILE_ROWS`] dense rows of A, and packs its B into the run's `panel`.
-    pub packing_tile: TileKernel<S>,
+    /// Computes whole tiles across [`TILE_ROWS`] dense rows of A, and packs their B into the run's `panel`.
+    pub packing_tiles: TileKernel<S>,
     tiles: [TileKernels<S>; TILE_ROWS],
+    /// For one or two rows, where whole tiles have two vectors: too few sums to keep the multipliers busy.
+    double_tiles: Option<[TileKernel<S>; 2]>,
     /// For `S`, `f16` and `bf16`.
     typed: [TypedKernels<S>; 3],
 }
@@ -121,11 +125,19 @@ impl<S: Scalar> TileKernels<S> {
     const fn new<V: Vector<Scalar = S>, const ROWS: usize>() -> Self {
         let (one, two) = (tiles::<V, ROWS, 1, MASKED, PLAIN>, tiles::<V, ROWS, 2, MASKED, PLAIN>);
         if const { tile_vectors::<V>() == 2 } {
-            Self { unrolled: tiles::<V, ROWS, 2, WHOLE, UNROLLED>, plain: [one, two, two, two] }
+            Self {
+                unrolled: tiles::<V, ROWS, 2, WHOLE, UNROLLED>,
+                panel: tiles::<V, ROWS, 2, WHOLE, PANEL>,
+                plain: [one, two, two, two],
+            }
         } else {
             let (three, four) =
                 (tiles::<V, ROWS, 3, MASKED, PLAIN>, tiles::<V, ROWS, 4, MASKED, PLAIN>);
-            Self { unrolled: tiles::<V, ROWS, 4, WHOLE, UNROLLED>, plain: [one, two, three, four] }
+            Self {
+                unrolled: tiles::<V, ROWS, 4, WHOLE, UNROLLED>,
+                panel: tiles::<V, ROWS, 4, WHOLE, PANEL>,
+                plain: [one, two, three, four],
+            }
         }
     }
 }
@@ -151,10 +163,15 @@ impl<S: Scalar> TypedKernels<S> {
 
 impl<S: Scalar> Kernels<S> {
     pub const fn new<V: Vector<Scalar = S>>() -> Self {
-        let packing_tile = if const { tile_vectors::<V>() == 2 } {
+        let packing_tiles = if const { tile_vectors::<V>() == 2 } {
             tiles::<V, TILE_ROWS, 2, WHOLE, PACKING>
         } else {
             tiles::<V, TILE_ROWS, 4, WHOLE, PACKING>
+        };
+        let double_tiles: Option<[TileKernel<S>; 2]> = if const { tile_vectors::<V>() == 2 } {
+            Some([tiles::<V, 1, 4, WHOLE, UNROLLED>, tiles::<V, 2, 4, WHOLE, UNROLLED>])
+        } else {
+            None
         };
         let tiles = [
             TileKernels::new::<V, 1>(),
@@ -178,10 +195,11 @@ impl<S: Scalar> Kernels<S> {
         Self {
             lanes: V::LANES,
             tile_cols,
-            tuning: Tuning::for_vectors_of(size_of::<V>()),
+            block_bytes: block_bytes(size_of::<V>()),
             small: small::<V>,
-            packing_tile,
+            packing_tiles,
             tiles,
+            double_tiles,
             typed,
         }
     }
@@ -195,6 +213,29 @@ impl<S: Scalar> Kernels<S> {
         }
     }
 
+    /// Computes as many pairs of whole tiles of a run as there is a kernel for, and returns how many tiles that is.
+    ///
+    /// # Safety
+    /// As for [`Self::run_tiles`].
+    #[inline]
+    pub unsafe fn run_pairs(&self, rows: usize, run: &Tiles<S>, ahead: &mut Ahead) -> usize {
+        let (Some(kernels), ..=2, Direction::Across(step), 1) =
+            (&self.double_tiles, rows, run.direction, run.a.col_stride)
+        else {
+            return 0;
+        };
+        // The second tile must be the next group of columns, or the rest of the first's.
+        if self.tile_cols != GROUP_COLS && step != self.tile_cols as isize {
+            return 0;
+        }
+        let (count, direction) = (run.count / 2, Direction::Across(2 * step));
+        // SAFETY: the caller's promise.
+        unsafe {
+            kernels[rows - 1](&Tiles { count, direction, group_stride: step, ..*run }, ahead)
+        };
+        2 * count
+    }
+
     /// Computes a run of tiles, each of `rows` rows (1 to [`TILE_ROWS`]) and 1 to `tile_cols` columns.
     ///
     /// # Safety
@@ -202,7 +243,10 @@ impl<S: Scalar> Kernels<S> {
     #[inline]
     pub unsafe fn run_tiles(&self, rows: usize, run: &Tiles<S>, ahead: &mut Ahead) {
         let kernels = &self.tiles[rows - 1];
+        let is_panel =
+            run.b.row_stride == self.tile_cols as isize && run.group_stride == GROUP_COLS as isize;
         let kernel = match (run.cols == self.tile_cols, run.a.col_stride) {
+            (true, 1) if is_panel => kernels.panel,
             (true, 1) => kernels.unrolled,
             _ => kernels.plain[(run.cols - 1) >> self.lanes.trailing_zeros()],
         };

@@ -7,7 +7,7 @@
 use std::mem::MaybeUninit;
 
 use super::Output;
-use super::tile::{Edge, GROUP_COLS, MASKED, OVERLAPPED, Tile, WHOLE, row_offsets};
+use super::tile::{Edge, GROUP_COLS, MASKED, OVERLAPPED, Tile, WHOLE};
 use crate::block::{Strided, copy_block};
 use crate::gemm::tuning::L1_BYTES;
 use crate::simd::Vector;
@@ -170,10 +170,10 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: E
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        let mut tile =
-            Tile::<V, ROWS, VECTORS, EDGE>::new(row_offsets(product.a.row_stride, rows), cols);
+        let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(cols);
+
         let b = Strided { ptr: product.b.ptr.add(col), ..product.b };
-        tile.accumulate(product.k, product.a.from(row, 0), b, GROUP_COLS as isize);
+        tile.accumulate(product.k, product.a.from(row, 0), rows, b, GROUP_COLS as isize);
         let output = Output {
             c: product.c,
             alpha: product.alpha,

@@ -4,7 +4,7 @@ use num_traits::{One, Zero};
 
 use super::Output;
 use crate::block::Strided;
-use crate::simd::Vector;
+use crate::simd::{Vector, opaque, opaque_offset};
 
 /// The columns of B that are always adjacent. A tile that is wider finds the next ones `group_stride` further on.
 pub(crate) const GROUP_COLS: usize = 16;
@@ -18,33 +18,35 @@ pub(super) const MASKED: Edge = 1;
 /// Its last vector overlaps the one before, which is faster than a mask. B's rows must be dense throughout.
 pub(super) const OVERLAPPED: Edge = 2;
 
-/// The offsets of `ROWS` rows, of which those from `rows` on repeat the one before.
+/// The offsets of `ROWS` rows, of which those from `rows` on repeat the one before. They are opaque, or the compiler
+/// walks from row to row with an addition before each load.
 #[inline(always)]
-pub(super) fn row_offsets<const ROWS: usize>(stride: isize, rows: usize) -> [isize; ROWS] {
+fn row_offsets<const ROWS: usize>(stride: isize, rows: usize) -> [isize; ROWS] {
     let mut offsets = [0isize; ROWS];
     for row in 1..ROWS {
-        offsets[row] = opaque(offsets[row - 1].wrapping_add(if row < rows { stride } else { 0 }));
+        offsets[row] =
+            opaque_offset(offsets[row - 1].wrapping_add(if row < rows { stride } else { 0 }));
     }
     offsets
 }
 
-/// Hides how a value was made. Otherwise the compiler walks from row to row with an addition before each load.
+/// The addresses of `ROWS` rows, of which those from `rows` on repeat the one before.
 #[inline(always)]
-#[allow(unused_mut, reason = "only some architectures have inline assembly")]
-fn opaque(mut value: isize) -> isize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: it is a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+pub(super) fn row_starts<S, const ROWS: usize>(
+    matrix: Strided<S>,
+    rows: usize,
+) -> [*const S; ROWS] {
+    let mut starts = [matrix.ptr.cast_const(); ROWS];
+    for row in 1..ROWS {
+        let stride = if row < rows { matrix.row_stride } else { 0 };
+        starts[row] = opaque(starts[row - 1].wrapping_offset(stride));
     }
-    value
+    starts
 }
 
 /// The sums of one tile. Every method needs the CPU to have `V`, and its operands to be valid for the tile.
 pub(super) struct Tile<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge> {
     sums: [[V; VECTORS]; ROWS],
-    /// Of each row of A, from the first.
-    offsets: [isize; ROWS],
     cols: usize,
     tail: V::Tail,
 }
@@ -66,12 +68,10 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
 {
     /// A tile of `cols` columns, which must need exactly `VECTORS` vectors.
     #[inline(always)]
-    pub unsafe fn new(offsets: [isize; ROWS], cols: usize) -> Self {
+    pub unsafe fn new(cols: usize) -> Self {
         let in_last = if EDGE == MASKED { cols - (VECTORS - 1) * V::LANES } else { V::LANES };
         // SAFETY: the caller's promise.
-        unsafe {
-            Self { sums: [[V::zero(); VECTORS]; ROWS], offsets, cols, tail: V::tail(in_last) }
-        }
+        unsafe { Self { sums: [[V::zero(); VECTORS]; ROWS], cols, tail: V::tail(in_last) } }
     }
 
     /// The first column of a vector.
@@ -97,11 +97,12 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
-    /// Adds the product of one column of A and one row of B, and returns that row.
+    /// Adds the product of one column of A, at `offsets` from the addresses `a`, and one row of B. Returns that row.
     #[inline(always)]
     pub unsafe fn step(
         &mut self,
-        a: *const V::Scalar,
+        a: [*const V::Scalar; ROWS],
+        offsets: [isize; ROWS],
         b: *const V::Scalar,
         group_stride: isize,
     ) -> [V; VECTORS] {
@@ -117,27 +118,52 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
                 };
                 *value = self.load(b.offset(group as isize * group_stride + col as isize), vector);
             }
-            each_sum!(self, |sum, row, vector| V::splat(*a.offset(self.offsets[row]))
+            each_sum!(self, |sum, row, vector| V::splat(*a[row].offset(offsets[row]))
                 .mul_add(b_row[vector], sum));
             b_row
         }
     }
 
-    /// Takes `k` steps.
+    /// Takes `k` steps along `rows` rows of A. Any further rows of the tile repeat the last.
     #[inline(always)]
     pub unsafe fn accumulate(
         &mut self,
         k: usize,
         a: Strided<V::Scalar>,
+        rows: usize,
         b: Strided<V::Scalar>,
         group_stride: isize,
     ) {
-        let (mut a_col, mut b_row) = (a.ptr, b.ptr);
-        for _ in 0..k {
-            // SAFETY: the caller's promise.
-            unsafe { self.step(a_col, b_row, group_stride) };
-            (a_col, b_row) =
-                (a_col.wrapping_offset(a.col_stride), b_row.wrapping_offset(b.row_stride));
+        const UNROLL: usize = 4;
+        let mut b_row = b.ptr.cast_const();
+        macro_rules! step {
+            ($a:expr, $offsets:expr) => {
+                // SAFETY: the caller's promise; the steps add up to k.
+                unsafe { self.step($a, $offsets, b_row, group_stride) };
+                b_row = opaque(b_row.wrapping_offset(b.row_stride));
+            };
+        }
+        if a.col_stride != 1 {
+            let (mut a_col, offsets) = (a.ptr.cast_const(), row_offsets(a.row_stride, rows));
+            for _ in 0..k {
+                step!([a_col; ROWS], offsets);
+                a_col = a_col.wrapping_offset(a.col_stride);
+            }
+            return;
+        }
+        let (mut a_rows, mut left) = (row_starts::<_, ROWS>(a, rows), k);
+        while left >= UNROLL {
+            for step in 0..UNROLL as isize {
+                step!(a_rows, [step; ROWS]);
+            }
+            for row in &mut a_rows {
+                *row = opaque(row.wrapping_add(UNROLL));
+            }
+            left -= UNROLL;
+        }
+        // Opaque, or the compiler unrolls this loop too, for no gain.
+        for step in 0..opaque_offset(left as isize) {
+            step!(a_rows, [step; ROWS]);
         }
     }
 
@@ -151,7 +177,10 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         first_col: usize,
         rows: usize,
     ) {
-        let c = Strided { col_stride: 1, ..output.c }.from(first_row, first_col);
+        let c = row_starts::<_, ROWS>(
+            Strided { col_stride: 1, ..output.c }.from(first_row, first_col),
+            rows,
+        );
         // SAFETY: the caller's promise; C is read only if beta is not zero, and a bias only if there is one.
         unsafe {
             if !output.alpha.is_one() {
@@ -161,7 +190,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
             if !output.beta.is_zero() {
                 let beta = V::splat(output.beta);
                 each_sum!(self, |sum, row, vector| self
-                    .load(c.at(row.min(rows - 1), self.col(vector)), vector)
+                    .load(c[row].add(self.col(vector)), vector)
                     .mul_add(beta, sum));
             }
             if let Some(bias) = output.bias {
@@ -181,7 +210,8 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
                     break;
                 }
                 for vector in 0..VECTORS {
-                    let (sum, to) = (self.sums[row][vector], c.at(row, self.col(vector)));
+                    let (sum, to) =
+                        (self.sums[row][vector], c[row].add(self.col(vector)).cast_mut());
                     if EDGE == MASKED && vector == VECTORS - 1 {
                         sum.store_tail(to, self.tail)
                     } else {
