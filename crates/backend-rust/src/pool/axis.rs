@@ -62,6 +62,21 @@ impl Axis {
         })
     }
 
+    /// The axis of the gradient as forward windows, if it is that: at stride 1, with one divisor, the same average with
+    /// the other padding.
+    pub fn mirrored(self) -> Option<Self> {
+        let mut windows = self.windows;
+        let is_even = self.reversed().role == Role::Spread { divisor: windows.kernel };
+        (windows.input, windows.output) = (windows.output, windows.input);
+        windows.pad_lo = (windows.kernel - 1).checked_sub(windows.pad_lo)?;
+        windows.pad_hi = (windows.kernel - 1).checked_sub(windows.pad_hi)?;
+        (is_even && (windows.stride, windows.dilation) == (1, 1)).then_some(Self {
+            windows,
+            counts_padding: true,
+            role: Role::Pool,
+        })
+    }
+
     /// Whether it has one window, of exactly the whole input.
     pub fn is_global(&self) -> bool {
         let PoolAxis { input, output, kernel, dilation, pad_lo, .. } = self.windows;

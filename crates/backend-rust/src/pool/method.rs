@@ -9,12 +9,13 @@ use super::tensor::Tensor;
 use super::tiles::{C, D, H, N, Order, Point, SCRATCH_BYTES, TILE_BYTES, W, shrink, volume};
 use super::vector::MAX_LANE_INDEX;
 
-/// The most input and output in one tile of the rolling kernel, which reads it out of order: an L1 cache.
-const ROLLING_BYTES: usize = 32 << 10;
+/// Kernels that need no help to stay in a cache take about so many tiles: enough to share between threads.
+const STREAMED_TILES: usize = 32;
 /// The channels that a tile keeps if they are contiguous: a few cache lines, so that prefetchers see a stream.
 const CHANNEL_RUN: usize = 64;
 /// The planes that are transposed together. Each is a stream to prefetch.
 const TRANSPOSED_PLANES: usize = 16;
+const PAGE: usize = 4096;
 /// What storing a result and loading it again costs, in taps.
 const ROUND_TRIP_TAPS: usize = 3;
 
@@ -171,8 +172,11 @@ impl Plan {
         let inputs = pass.reach_size(size);
         let rows_per_output = inputs[D] as f64 * inputs[H] as f64 / (size[D] * size[H]) as f64;
         let round_trip = ROUND_TRIP_TAPS as f64;
-        rows_per_output * (width + round_trip) + depth * height + round_trip
-            < depth * height * width
+        let has_fewer_steps = rows_per_output * (width + round_trip) + depth * height + round_trip
+            < depth * height * width;
+        // Taps that are pages apart are too many streams for a cache, unless they are taken a row at a time.
+        let tap_bytes = pass.x.strides[W].unsigned_abs().saturating_mul(pass.x.dtype.size());
+        (has_fewer_steps || tap_bytes >= PAGE && width >= 4.0 && depth * height >= 4.0)
             && match Lanes::of(pass, size) {
                 Some(Lanes::Rolling) => false,
                 Some(Lanes::Channels) => !Self::descends(pass, size),
@@ -211,14 +215,13 @@ impl Plan {
         };
         let [depth, height, width] = pass.axes.map(|axis| axis.least_tile());
         let (row, descends) = (width.max(64 * kernels.lanes), Self::descends(pass, size));
+        let streamed_bytes =
+            (pass.traffic(size) / STREAMED_TILES).clamp(TILE_BYTES, 16 * TILE_BYTES);
         let tile = match lanes {
             _ if staged.any() => Self::tile_in_scratch(pass, size, lanes.order(), &scratch)?,
             Lanes::Rolling => {
-                let steps = [(N, 1), (C, 1), (D, 1), (H, 2 * height.max(2)), (W, 256)];
-                let elements = |tile| volume(pass.reach_size(tile)).saturating_add(volume(tile));
-                shrink(size, &steps, &|tile| {
-                    elements(tile) <= ROLLING_BYTES / kernels.scalar.size()
-                })
+                let steps = [(N, 1), (C, 1), (D, 1), (H, 16), (W, 256)];
+                shrink(size, &steps, &|tile| pass.traffic(tile) <= streamed_bytes)
             }
             Lanes::Repeat => shrink(size, &[(N, 1), (C, 1), (D, 1), (H, 1)], &|tile| {
                 pass.traffic(tile) <= TILE_BYTES
@@ -231,14 +234,15 @@ impl Plan {
                 let steps = [
                     (N, 1),
                     (D, 1),
-                    (H, 4),
-                    (W, 64),
                     (H, 1),
+                    (W, 64),
                     (C, 8 * CHANNEL_RUN),
                     (W, 1),
                     (C, CHANNEL_RUN),
                 ];
-                shrink(size, &steps, &|tile| pass.traffic(tile) <= 2 * TILE_BYTES)
+                shrink(size, &steps, &|tile| {
+                    pass.traffic(tile) <= streamed_bytes.max(4 * TILE_BYTES)
+                })
             }
             _ => {
                 let steps = [

@@ -24,7 +24,7 @@ use polyblas_backend::{
 pub(crate) use vector::PoolVector;
 
 use self::axis::Axis;
-use self::kernels::Kernels;
+use self::kernels::{Kernels, rolling};
 use self::pass::Pass;
 use self::scatter::{Scatter, Winners};
 use self::tensor::Tensor;
@@ -79,7 +79,15 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Kernel<PoolBackward, T> for 
                     Scatter { kernels, axes, winners, dy, dx }.run(size, &self.workers)
                 }
                 None => {
-                    let axes = axes.map(Axis::reversed);
+                    let axes = match axes.map(Axis::mirrored) {
+                        // Only these have a faster kernel forwards.
+                        [Some(depth), Some(height), Some(width)]
+                            if rolling::fits(&axes) && axes[2].windows.output > 1 =>
+                        {
+                            [depth, height, width]
+                        }
+                        _ => axes.map(Axis::reversed),
+                    };
                     Pass { kernels, is_max: false, axes, x: dy, y: dx, indices: None }
                         .run_all(size, &self.workers)
                 }

@@ -16,7 +16,7 @@ use super::tiles::{
 use crate::workers::Workers;
 
 /// The windows whose indices are found, or whose gradients are widened, at a time.
-const WINDOWS_AT_ONCE: usize = 8 << 10;
+const WINDOWS_AT_ONCE: usize = 20 << 10;
 /// A gradient is cut into about so many tiles: enough to share, and few enough that few windows meet two.
 const TILES: usize = 8;
 
@@ -99,10 +99,13 @@ impl Scatter {
                 );
                 return Ok(());
             }
-            sums.clear(tile);
             let [w, h, d, c, n] = order.axes().map(|axis| (axis, 1));
             let size =
                 shrink(windows.size, &[n, c, d, h, w], &|size| volume(size) <= WINDOWS_AT_ONCE);
+            let is_one_piece = size == windows.size && !windows.is_empty();
+            if !is_one_piece {
+                sums.clear(tile);
+            }
             Tiles::new(windows, size, order).for_each(&|windows| {
                 let mut stage = Stage::new(&[(scalar, size), (DType::I64, size)])?;
                 let (values, found) =
@@ -130,7 +133,7 @@ impl Scatter {
                 Adder { axes: &self.axes, indices, dy, sums: *sums, tile }.add(
                     self.kernels,
                     windows,
-                    false,
+                    is_one_piece,
                 );
                 Ok(())
             })

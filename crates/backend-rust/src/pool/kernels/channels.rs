@@ -11,7 +11,7 @@ use crate::pool::axis::{Role, Span};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Region, W};
 use crate::pool::vector::PoolVector;
-use crate::simd::prefetch;
+use crate::simd::{prefetch, prefetch_l2};
 
 /// The spans of so many columns are worked out once for all rows.
 const COLUMNS: usize = 128;
@@ -52,6 +52,13 @@ unsafe fn rows<V: PoolVector, const R: Reduction>(
     spans: &[Span],
 ) -> bool {
     let (steps, next_col, mut alarmed) = (TapSteps::of(pass), OutputStep::along(pass, W), false);
+    // Windows that differ from one column to the next would each take a call.
+    let is_ragged = matches!(pass.axes[2].role, Role::Spread { .. })
+        && !pass.axes[2].extent().is_multiple_of(pass.axes[2].windows.stride);
+    // Only the windows at the ends lack taps, so most are one run that need not be searched for in each row.
+    let middle = spans[spans.len() / 2].count;
+    let start = spans.iter().position(|span| span.count == middle).unwrap_or(0);
+    let alike = spans[start..].iter().take_while(|span| span.count == middle).count();
     for row in tile.with(C, tile.start[C]..tile.start[C] + 1).rows() {
         let (taps, channels) = (RowTaps::of(pass, row), tile.size[C]);
         let mut run = Run::<V> {
@@ -64,21 +71,23 @@ unsafe fn rows<V: PoolVector, const R: Reduction>(
             is_strided: pass.axes[2].windows.stride > 1,
         };
         // The side of a window that has an unrolled kernel, or else 0.
-        let side = |span: &Span| match [taps.counts[0], taps.counts[1], span.count] {
-            _ if channels < V::LANES => 0,
+        let side = match [taps.counts[0], taps.counts[1], middle] {
+            _ if channels < V::LANES || is_ragged => 0,
             [1, 1, 1] if R == SUM => 1,
             [1, 2, 2] => 2,
             [1, 3, 3] => 3,
             _ => 0,
         };
-        // Windows that differ from one column to the next would each take a call.
-        let is_ragged = matches!(pass.axes[2].role, Role::Spread { .. })
-            && !pass.axes[2].extent().is_multiple_of(pass.axes[2].windows.stride);
-        for spans in spans.chunk_by(|first, next| is_ragged || side(first) == side(next)) {
+        let (start, end) = if side == 0 { (0, spans.len()) } else { (start, start + alike) };
+        for (spans, side) in [(&spans[..start], 0), (&spans[start..end], side), (&spans[end..], 0)]
+        {
+            if spans.is_empty() {
+                continue;
+            }
             // SAFETY: the caller's promise; spans name real inputs. Each loop has a function, and so all the registers,
             // to itself.
             alarmed |= unsafe {
-                match if is_ragged { 0 } else { side(&spans[0]) } {
+                match side {
                     1 if R == SUM => V::enter(
                         #[inline(always)]
                         || run.each::<R, 1>(spans),
@@ -257,6 +266,12 @@ impl<V: PoolVector> Window<V> {
                     let (mut x, mut index) =
                         (self.x.offset(offset).add(channel), self.index.wrapping_add(index));
                     for _ in 0..counts[2] {
+                        // A large window is more streams than the hardware follows.
+                        for line in 0..if U == 4 { U * size_of::<V>() / 64 } else { 0 } {
+                            prefetch_l2(
+                                x.wrapping_add(2 * U * V::LANES).wrapping_byte_add(64 * line),
+                            );
+                        }
                         for vector in 0..U {
                             let value = if U == 1 {
                                 V::load_tail(x, tail)

@@ -11,9 +11,9 @@
 mod channels;
 mod columns;
 pub(super) mod descend;
+mod pairs;
 pub(super) mod repeat;
 pub(super) mod rolling;
-
 pub(super) mod scalar;
 mod strip;
 mod taps;
@@ -175,7 +175,9 @@ struct OutputStep {
 impl OutputStep {
     #[inline(always)]
     fn times(self, count: usize) -> Self {
-        Self { y: self.y * count as isize, index_bytes: self.index_bytes * count as isize }
+        let [y, index_bytes] =
+            [self.y.wrapping_mul(count as isize), self.index_bytes.wrapping_mul(count as isize)];
+        Self { y, index_bytes }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use crate::pool::axis::{Axis, Role};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, Region, W};
 use crate::pool::vector::PoolVector;
-use crate::simd::prefetch;
+use crate::simd::{opaque, prefetch};
 
 /// How many elements ahead of the stores to prefetch.
 const AHEAD: usize = 256;
@@ -50,6 +50,17 @@ pub(super) unsafe fn spread<V: PoolVector>(pass: &Pass, tile: &Region) -> Result
             V::enter(
                 #[inline(always)]
                 move || {
+                    if (rows, windows, width.output) == (1, 1, 1)
+                        && row.covered == row.len
+                        && row.len >= V::LANES
+                        && first_window == 0
+                    {
+                        return row.fill_global::<V>(
+                            (first_x, x_strides[C]),
+                            (first_y, y_strides[C]),
+                            planes,
+                        );
+                    }
                     for _ in 0..planes {
                         let (mut x, mut y, mut window, mut tap) =
                             (first_x, first_y, first_window, first_tap);
@@ -82,6 +93,35 @@ struct Row<S> {
 }
 
 impl<S: Scalar> Row<S> {
+    /// Fills a row of each of so many planes, where it is one window and at least a vector. The pointers come with the
+    /// distances between planes.
+    #[inline(always)]
+    unsafe fn fill_global<V: PoolVector<Scalar = S>>(
+        self,
+        (x, x_stride): (*const S, isize),
+        (y, y_stride): (*mut S, isize),
+        planes: usize,
+    ) {
+        for plane in 0..planes as isize {
+            // SAFETY: the caller may read each plane's window, and write its row.
+            unsafe {
+                let (share, mut to) = (
+                    V::splat(*x.offset(plane * x_stride) * self.scale),
+                    y.offset(plane * y_stride),
+                );
+                let last = to.add(self.len - V::LANES);
+                while to.add(V::LANES) < last {
+                    prefetch(to.wrapping_add(AHEAD));
+                    share.store(to);
+                    share.store(to.add(V::LANES));
+                    to = opaque(to.add(2 * V::LANES)).cast_mut();
+                }
+                share.store(to.min(last));
+                share.store(last);
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn fill<V: PoolVector<Scalar = S>>(self, mut x: *const S, y: *mut S, covered: usize) {
         let (lanes, mut col) = (V::LANES, 0);

@@ -1,22 +1,27 @@
 //! Lanes are neighbouring outputs of a row, for the square windows that most networks use.
 //!
 //! A strip of outputs, one vector wide, rolls down each plane. Every input row is reduced once, and its result stays
-//! in a register for the windows that share it. That reads a tile out of order, so the next is prefetched in order.
+//! in a register for the windows that share it. That reads out of order, so a tile goes in chunks that fit the L1
+//! cache, and the next is prefetched in order.
 
 use std::ops::Range;
 
 use polyblas_backend::{Result, Scalar};
 
 use super::strip::{MAX_LOADS, Reader, load_offset};
-use super::{ARGMAX, NanWatch, Output, OutputStep, Partial, Reduction, Walk};
+use super::{ARGMAX, NanWatch, Output, OutputStep, Partial, Reduction, Walk, pairs};
 use crate::pool::axis::{Axis, Role};
 use crate::pool::pass::Pass;
 use crate::pool::tensor::Stage;
-use crate::pool::tiles::{C, D, H, N, Order, Region, W};
+use crate::pool::tiles::{C, D, H, N, Order, Region, Tiles, W};
 use crate::pool::vector::{PoolVector, index_as_lane};
 use crate::simd::prefetch;
 
 const CACHE_LINE: usize = 64;
+/// The input and output of a chunk. Two share the L1 cache, perhaps with another thread.
+const CHUNK_BYTES: usize = 12 << 10;
+/// The fewest rows of a chunk that repay setting up each strip.
+const CHUNK_ROWS: usize = 16;
 
 /// Whether there is a kernel for these windows.
 pub(in crate::pool) fn fits([depth, height, width]: &[Axis; 3]) -> bool {
@@ -27,20 +32,39 @@ pub(in crate::pool) fn fits([depth, height, width]: &[Axis; 3]) -> bool {
         && matches!(form(width), (2, 2, 1) | (3, 2, 1) | (3, 1, 1) | (5, 1, 1))
 }
 
-/// Computes a tile. Strips at its edges load a little past their rows, and mask that away. Where that memory is not
-/// the operand's own, the tile is copied first: on some cores a masked load takes as long as the rest of the work.
-pub(super) unsafe fn reduce<V: PoolVector>(pass: &Pass, tile: &Region) -> Result<()> {
-    let reach = pass.reach(tile);
-    // SAFETY: the caller's promise; either x or its copy has margins.
-    unsafe {
-        if pass.x.has_margins(&reach) {
-            return super::reduce::<V, Rolling>(pass, tile);
-        }
-        let mut stage = Stage::new(&[(pass.x.dtype, reach.size)])?;
-        let x = stage.take(pass.x.dtype, &reach, Order::Rows);
-        (pass.kernels.copy)(&pass.x, &x, &reach);
-        super::reduce::<V, Rolling>(&Pass { x, ..*pass }, tile)
+/// The planes and rows of a tile's chunks.
+fn chunk_size(pass: &Pass, tile: &Region) -> [usize; 2] {
+    let (rows, stride) = (tile.size[H], pass.axes[2].windows.stride);
+    let per_output = pass.kernels.scalar.size() * (stride * stride + 1)
+        + pass.indices.map_or(0, |indices| indices.dtype.size());
+    let fitting_rows = (CHUNK_BYTES / (per_output * tile.size[W])).max(CHUNK_ROWS);
+    match fitting_rows / rows {
+        0 => [1, rows.div_ceil(rows / fitting_rows)],
+        planes => [planes.min(tile.size[C]), rows],
     }
+}
+
+/// Computes a tile. Strips at its edges load a little past their rows, and mask that away. Where that memory is not
+/// the operand's own, a chunk is copied first: on some cores a masked load takes as long as the rest of the work.
+pub(super) unsafe fn reduce<V: PoolVector>(pass: &Pass, tile: &Region) -> Result<()> {
+    if pass.x.has_margins(&pass.reach(tile)) {
+        // SAFETY: the caller's promise.
+        return unsafe { super::reduce::<V, Rolling>(pass, tile) };
+    }
+    let [planes, rows] = chunk_size(pass, tile);
+    Tiles::new(*tile, [1, planes, 1, rows, tile.size[W]], Order::Rows).for_each(&|chunk| {
+        let reach = pass.reach(chunk);
+        // SAFETY: the caller's promise; either x or its copy has margins.
+        unsafe {
+            if pass.x.has_margins(&reach) {
+                return super::reduce::<V, Rolling>(pass, chunk);
+            }
+            let mut stage = Stage::new(&[(pass.x.dtype, reach.size)])?;
+            let x = stage.take(pass.x.dtype, &reach, Order::Rows);
+            (pass.kernels.copy)(&pass.x, &x, &reach);
+            super::reduce::<V, Rolling>(&Pass { x, ..*pass }, chunk)
+        }
+    })
 }
 
 struct Rolling;
@@ -50,6 +74,7 @@ impl Walk for Rolling {
         // SAFETY: the caller's promise, which includes that the windows fit.
         unsafe {
             match (pass.axes[2].windows.kernel, pass.axes[2].windows.stride) {
+                (2, 2) if pairs::fits(pass, tile) => pairs::rows::<V, R>(pass, tile),
                 (2, 2) => strips::<V, R, 2, 2>(pass, tile),
                 (3, 2) => strips::<V, R, 3, 2>(pass, tile),
                 (3, 1) => strips::<V, R, 3, 1>(pass, tile),
@@ -59,7 +84,7 @@ impl Walk for Rolling {
     }
 }
 
-/// How far prefetching has come, in the memory that follows a tile.
+/// How far prefetching has come, in the memory that follows a chunk.
 #[derive(Clone, Copy)]
 struct Ahead {
     x: *const u8,
@@ -68,16 +93,6 @@ struct Ahead {
 }
 
 impl Ahead {
-    #[inline(always)]
-    fn after(pass: &Pass, tile: &Region) -> Self {
-        let y = pass.y.address(tile.last());
-        Self {
-            x: pass.x.address(pass.reach(tile).last()),
-            y,
-            indices: pass.indices.map_or(y, |indices| indices.address(tile.last())),
-        }
-    }
-
     /// Moves on by so many vectors of inputs and of outputs.
     #[inline(always)]
     fn fetch<V: PoolVector, const R: Reduction>(
@@ -108,61 +123,95 @@ unsafe fn strips<V: PoolVector, const R: Reduction, const K: usize, const S: usi
     let (cols, [depth, height, width]) =
         (tile.range(W), pass.axes.each_ref().map(|axis| &axis.windows));
     let (reach, len) = (pass.axes[2].reach(cols.clone()), cols.len().min(V::LANES));
-    let top = (tile.start[H] * S) as isize - height.pad_lo as isize;
-    let first_whole = ((-top).max(0) as usize).div_ceil(S);
-    let whole_end =
-        ((height.input as isize - top - (K - S) as isize).max(0) as usize / S).min(tile.size[H]);
-    let (mut ahead, mut alarmed) = (Ahead::after(pass, tile), false);
+    let ([chunk_planes, chunk_rows], mut alarmed) = (chunk_size(pass, tile), false);
+    let [next_plane, next_row] = [OutputStep::along(pass, C), OutputStep::along(pass, H)];
+    let x_strides = [pass.x.strides[C], pass.x.strides[H]];
     for at in tile
         .with(C, tile.start[C]..tile.start[C] + 1)
         .with(H, tile.start[H]..tile.start[H] + 1)
         .rows()
     {
         let slice = at[D] * depth.stride - depth.pad_lo;
+        let (first_x, first_output) =
+            (pass.x.at::<V::Scalar>([at[N], at[C], slice, 0, 0]), Output::<V>::at(pass, at));
+        let top_of = |row: usize| ((at[H] + row) * S) as isize - height.pad_lo as isize;
+        let start_of = |plane: usize, row: usize| {
+            let mut output = first_output;
+            output.advance(next_plane.times(plane));
+            output.advance(next_row.times(row));
+            let offset = (plane as isize)
+                .wrapping_mul(x_strides[0])
+                .wrapping_add(top_of(row).wrapping_mul(x_strides[1]));
+            (first_x.wrapping_offset(offset).cast_const(), output)
+        };
         let mut strip = Strip::<V, K, S> {
             pass,
-            x: pass.x.at([at[N], at[C], slice, top as usize, 0]),
-            output: Output::at(pass, at),
-            steps: [OutputStep::along(pass, C), OutputStep::along(pass, H)],
+            x: first_x,
+            output: first_output,
+            steps: [next_plane, next_row],
             first_index: slice.wrapping_mul(pass.index_strides()[0]),
-            planes: tile.size[C],
-            rows: tile.size[H],
-            top,
-            first_whole,
-            whole_groups: whole_end.saturating_sub(first_whole) / Strip::<V, K, S>::GROUP,
+            planes: 0,
+            rows: 0,
+            top: 0,
+            first_whole: 0,
+            whole_groups: 0,
             offset: 0,
             len,
             left: 0,
             reach: reach.start as isize..reach.end as isize,
         };
-        for index in 0..cols.len().div_ceil(V::LANES) {
-            // The last strip overlaps the one before.
-            strip.offset = (index * V::LANES).min(cols.len() - len);
-            strip.left = ((cols.start + strip.offset) * S) as isize - width.pad_lo as isize;
-            let right = strip.left + ((V::LANES - 1) * S + K) as isize;
-            // SAFETY: the caller's promise; a strip that is not inside the tile's reach masks its loads.
-            alarmed |= unsafe {
-                match len == V::LANES && strip.left >= strip.reach.start && right <= strip.reach.end
-                {
-                    true => V::enter(
-                        #[inline(always)]
-                        || strip.roll::<R, false>(&mut ahead),
-                    ),
-                    false => V::enter(
-                        #[inline(always)]
-                        || strip.roll::<R, true>(&mut ahead),
-                    ),
-                }
+        let (mut plane, mut row) = (0, 0);
+        while plane < tile.size[C] {
+            (strip.x, strip.output) = start_of(plane, row);
+            strip.planes = chunk_planes.min(tile.size[C] - plane);
+            strip.set_rows(top_of(row), chunk_rows.min(tile.size[H] - row));
+            row += chunk_rows;
+            if row >= tile.size[H] {
+                (plane, row) = (plane + chunk_planes, 0);
+            }
+            // After a tile of some rows of one plane come its next rows.
+            let is_cut = tile.size[H] < height.output && row == 0;
+            let (x, output) = if is_cut {
+                start_of(plane - chunk_planes, tile.size[H])
+            } else {
+                start_of(plane, row)
             };
+            let indices = if pass.indices.is_some() { output.index } else { output.y.cast() };
+            let mut ahead = Ahead {
+                x: x.wrapping_offset(strip.reach.start).cast(),
+                y: output.y.cast(),
+                indices,
+            };
+            for index in 0..cols.len().div_ceil(V::LANES) {
+                // The last strip overlaps the one before.
+                strip.offset = (index * V::LANES).min(cols.len() - len);
+                strip.left = ((cols.start + strip.offset) * S) as isize - width.pad_lo as isize;
+                let right = strip.left + ((V::LANES - 1) * S + K) as isize;
+                let is_inside =
+                    len == V::LANES && strip.left >= strip.reach.start && right <= strip.reach.end;
+                // SAFETY: the caller's promise; a strip that is not inside the tile's reach masks its loads.
+                alarmed |= unsafe {
+                    match is_inside {
+                        true => V::enter(
+                            #[inline(always)]
+                            || strip.roll::<R, false>(&mut ahead),
+                        ),
+                        false => V::enter(
+                            #[inline(always)]
+                            || strip.roll::<R, true>(&mut ahead),
+                        ),
+                    }
+                };
+            }
         }
     }
     alarmed
 }
 
-/// Up to a vector of columns of a tile's planes, for windows of `K` × `K` at stride `S`.
+/// Up to a vector of columns of a chunk's planes, for windows of `K` × `K` at stride `S`.
 struct Strip<'a, V: PoolVector, const K: usize, const S: usize> {
     pass: &'a Pass,
-    /// In the first plane: column 0 of the input row `top`, and the tile's first output.
+    /// In the first plane: column 0 of the input row `top`, and the chunk's first output.
     x: *const V::Scalar,
     output: Output<V>,
     /// To the next plane, and to the next row.
@@ -203,6 +252,14 @@ pub(super) fn divisor<const K: usize>(first: isize, counted: &Range<isize>) -> i
 impl<V: PoolVector, const K: usize, const S: usize> Strip<'_, V, K, S> {
     /// The rows that go together, so that their inputs fill a cache line.
     const GROUP: usize = 3 - S;
+
+    #[inline(always)]
+    fn set_rows(&mut self, top: isize, rows: usize) {
+        let real_rows = self.pass.axes[1].windows.input as isize - top - (K - S) as isize;
+        let whole_end = (real_rows.max(0) as usize / S).min(rows);
+        (self.top, self.rows, self.first_whole) = (top, rows, ((-top).max(0) as usize).div_ceil(S));
+        self.whole_groups = whole_end.saturating_sub(self.first_whole) / Self::GROUP;
+    }
 
     #[inline(always)]
     unsafe fn reader<const R: Reduction, const EDGE: bool>(&self) -> Reader<V, R, K, S, EDGE> {

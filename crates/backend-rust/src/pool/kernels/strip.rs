@@ -1,7 +1,8 @@
 //! The registers of the [rolling](super::rolling) kernel: what one strip keeps as it goes down a plane.
 
-use super::{NanWatch, Partial, Reduction, SUM};
+use super::{NanWatch, Partial, Reduction};
 use crate::pool::vector::PoolVector;
+use crate::simd::opaque;
 
 /// The most vectors that one row of a strip loads.
 pub(super) const MAX_LOADS: usize = 5;
@@ -38,7 +39,6 @@ impl<V: PoolVector, const R: Reduction, const K: usize, const S: usize, const ED
     pub unsafe fn take(&mut self, is_real: bool, padding: Partial<V, R>) {
         let row = if is_real {
             // SAFETY: the caller may read a real row.
-
             unsafe { self.across(self.load(self.x)) }
         } else {
             padding
@@ -51,19 +51,6 @@ impl<V: PoolVector, const R: Reduction, const K: usize, const S: usize, const ED
     pub unsafe fn take_real(&mut self) {
         // SAFETY: the caller's promise.
         unsafe {
-            if R == SUM && K == S {
-                // A sum may go down the columns first, which halves the shuffles.
-                let (upper, lower) = (self.load(self.x), self.load(self.x.offset(self.row_stride)));
-                self.recent[K - 1] = self.across([
-                    upper[0].add(lower[0]),
-                    upper[1].add(lower[1]),
-                    upper[2],
-                    upper[3],
-                    upper[4],
-                ]);
-                self.x = self.x.wrapping_offset(2 * self.row_stride);
-                return;
-            }
             for _ in 0..S {
                 let row = self.across(self.load(self.x));
                 self.push(row);
@@ -80,8 +67,8 @@ impl<V: PoolVector, const R: Reduction, const K: usize, const S: usize, const ED
     #[inline(always)]
     fn push(&mut self, row: Partial<V, R>) {
         Partial::roll(&mut self.recent, row);
-        (self.x, self.index) =
-            (self.x.wrapping_offset(self.row_stride), self.index.add_indices(self.index_stride));
+        self.x = opaque(self.x.wrapping_offset(self.row_stride));
+        self.index = self.index.add_indices(self.index_stride);
     }
 
     #[inline(always)]

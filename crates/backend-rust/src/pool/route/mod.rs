@@ -2,10 +2,11 @@
 //!
 //! Vectors check indices against their windows, and turn them into offsets in a [`Batch`]. Scalar code then adds the
 //! batch with no test and no branch. A gradient that goes nowhere becomes a zero, added to some element of the tile.
-//! The commonest small windows skip the batch: see [`compare`].
+//! The commonest small windows skip the batch: see [`gather`] and [`compare`].
 
 mod batch;
 mod compare;
+mod gather;
 mod planes;
 mod rows;
 
@@ -28,7 +29,8 @@ pub(super) fn fits(adder: &Adder<'_>) -> bool {
         && is_flat(D, height.input * width.input)
 }
 
-/// Adds the gradients of `windows`, having cleared the tile first if it `is_stale`. The tile must [fit](fits).
+/// Adds the gradients of `windows`, having cleared the tile first if it `is_stale`: they are then all that meet it.
+/// The tile must [fit](fits).
 pub(super) unsafe fn add<V: PoolVector>(adder: &Adder<'_>, windows: &Region, is_stale: bool) {
     // SAFETY: the caller's promise; indices have one of these types.
     unsafe {
@@ -45,19 +47,17 @@ unsafe fn add_typed<V: PoolVector, I: PoolIndex>(
     is_stale: bool,
 ) {
     let is_f32 = const { size_of::<V::Scalar>() == 4 };
-    let (by_channels, by_pairs) =
-        (compare::fits_channels(adder, windows), compare::fits_pairs(adder, windows));
-    let overwrites = (by_channels || by_pairs) && compare::overwrites(adder);
+    if is_f32 && is_stale && gather::fits(adder, windows) {
+        // SAFETY: the caller's promise; a stale tile comes with all its windows.
+        return unsafe { gather::overwrite::<V, I>(adder, windows) };
+    }
+    let by_channels = compare::fits_channels(adder, windows);
+    let overwrites = by_channels && compare::overwrites(adder);
     // SAFETY: the caller's promise; each kernel gets only what fits it.
     unsafe {
         let batch = &mut Batch::new(adder, is_stale && !overwrites);
         if is_f32 && by_channels {
             compare::channels::<V, I>(adder, windows, batch);
-        } else if is_f32 && by_pairs {
-            V::enter(
-                #[inline(always)]
-                || compare::pairs::<V, I>(adder, windows, batch),
-            );
         } else if planes::fits(adder, windows) {
             V::enter(
                 #[inline(always)]

@@ -15,6 +15,37 @@ const SWAP_MIDDLE: i32 = 0xD8;
 pub(crate) struct Avx2Words(__m256i);
 
 impl Words for Avx2Words {
+    const PAIRED: [u32; GROUP] = [0, 1, 4, 5, 2, 3, 6, 7];
+
+    #[inline(always)]
+    unsafe fn base<I: PoolIndex>(index: u32) -> Self {
+        // SAFETY: the caller has AVX2.
+        unsafe {
+            if size_of::<I>() == 4 {
+                Self::splat(index)
+            } else {
+                Self(_mm256_set1_epi64x(index.into()))
+            }
+        }
+    }
+
+    /// Saturating both halves of a 64-bit offset to 16 bits keeps a small one as it is, and makes no other small.
+    #[inline(always)]
+    unsafe fn load_offsets<I: PoolIndex>(from: *const I, base: Self) -> Self {
+        // SAFETY: the caller has AVX2, and may read so many indices.
+        unsafe {
+            let first = Self::load(from.cast());
+            if size_of::<I>() == 4 {
+                return first.minus(base).unpaired();
+            }
+            let second = Self::load(from.add(GROUP / 2).cast());
+            Self(_mm256_packs_epi32(
+                _mm256_sub_epi64(first.0, base.0),
+                _mm256_sub_epi64(second.0, base.0),
+            ))
+        }
+    }
+
     /// Loading quarters into both halves of a register saves the shuffles across them.
     #[inline(always)]
     unsafe fn load_indices<I: PoolIndex>(from: *const I) -> Self {
@@ -60,10 +91,10 @@ impl Words for Avx2Words {
         fn equals(self, other: Self) -> Self = Self(_mm256_cmpeq_epi32(self.0, other.0));
         fn plus_as_floats(self, other: Self) -> Self =
             Self(_mm256_castps_si256(_mm256_add_ps(_mm256_castsi256_ps(self.0), _mm256_castsi256_ps(other.0))));
-        fn interleave(self, odd: Self) -> [Self; 2] = {
-            let (even, odd) = (_mm256_permute4x64_epi64::<SWAP_MIDDLE>(self.0), _mm256_permute4x64_epi64::<SWAP_MIDDLE>(odd.0));
-            [Self(_mm256_unpacklo_epi32(even, odd)), Self(_mm256_unpackhi_epi32(even, odd))]
-        };
+        fn unpaired(self) -> Self = Self(_mm256_permute4x64_epi64::<SWAP_MIDDLE>(self.0));
+        fn permuted(self, order: Self) -> Self = Self(_mm256_permutevar8x32_epi32(self.0, order.0));
+        fn interleave(self, odd: Self) -> [Self; 2] =
+            [Self(_mm256_unpacklo_epi32(self.0, odd.0)), Self(_mm256_unpackhi_epi32(self.0, odd.0))];
         fn at_most(self, limit: Self) -> Self = Self(_mm256_cmpeq_epi32(_mm256_min_epu32(self.0, limit.0), self.0));
     }
 }

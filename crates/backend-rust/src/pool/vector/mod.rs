@@ -12,7 +12,7 @@ mod words;
 use std::mem::transmute_copy;
 
 use polyblas_backend::Scalar;
-pub(super) use words::{GROUP, LANE_NUMBERS, Words, narrow_index};
+pub(super) use words::{GROUP, LANE_NUMBERS, MAX_OFFSET, Words, narrow_index};
 
 use crate::simd::{MAX_LANES, Vector};
 

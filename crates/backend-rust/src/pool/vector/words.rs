@@ -7,12 +7,23 @@ pub(in crate::pool) const GROUP: usize = 8;
 
 pub(in crate::pool) const LANE_NUMBERS: [u32; GROUP] = [0, 1, 2, 3, 4, 5, 6, 7];
 
+/// How far an index may be from its base for [`Words::load_offsets`] to be exact.
+pub(in crate::pool) const MAX_OFFSET: usize = i16::MAX as usize - 1;
+
 /// [`GROUP`] integers, whose arithmetic wraps. The `unsafe` functions have the conditions of a vector's.
 pub(crate) trait Words: Copy {
+    /// The order of lanes that is cheapest to narrow indices into, and to interleave from. It is its own inverse.
+    const PAIRED: [u32; GROUP];
+
     unsafe fn splat(word: u32) -> Self;
     unsafe fn load(from: *const u32) -> Self;
     /// Loads indices as [`narrow_index`] gives them.
     unsafe fn load_indices<I: PoolIndex>(from: *const I) -> Self;
+    /// What [`Self::load_offsets`] measures from. Bases add up with [`Self::plus`].
+    unsafe fn base<I: PoolIndex>(index: u32) -> Self;
+    /// Loads indices less `base`, in [paired](Self::PAIRED) order. Within [`MAX_OFFSET`] either way, a result is the
+    /// offset of an element only if the index is that element's.
+    unsafe fn load_offsets<I: PoolIndex>(from: *const I, base: Self) -> Self;
     unsafe fn store(self, to: *mut u32);
     /// Copies the values where `self` has all ones, and writes zeros where it has none.
     unsafe fn copy_selected<S: Scalar>(self, from: *const S, to: *mut S);
@@ -27,7 +38,11 @@ pub(crate) trait Words: Copy {
     fn equals(self, other: Self) -> Self;
     /// Adds the `f32` whose bits they are.
     fn plus_as_floats(self, other: Self) -> Self;
-    /// The lanes of `self` and of `odd` in turn.
+    /// Swaps the [paired](Self::PAIRED) order for the natural one, or back.
+    fn unpaired(self) -> Self;
+    /// The lanes that `order` numbers, modulo [`GROUP`].
+    fn permuted(self, order: Self) -> Self;
+    /// The lanes of `self` and of `odd`, which are in [paired](Self::PAIRED) order, in turn.
     fn interleave(self, odd: Self) -> [Self; 2];
 }
 
@@ -48,6 +63,29 @@ fn by_lane(word: impl Fn(usize) -> u32) -> [u32; GROUP] {
 }
 
 impl Words for [u32; GROUP] {
+    const PAIRED: [u32; GROUP] = LANE_NUMBERS;
+
+    #[inline(always)]
+    unsafe fn base<I: PoolIndex>(index: u32) -> Self {
+        [index; GROUP]
+    }
+
+    #[inline(always)]
+    unsafe fn load_offsets<I: PoolIndex>(from: *const I, base: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_indices(from) }.minus(base)
+    }
+
+    #[inline(always)]
+    fn unpaired(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn permuted(self, order: Self) -> Self {
+        by_lane(|lane| self[order[lane] as usize % GROUP])
+    }
+
     #[inline(always)]
     unsafe fn splat(word: u32) -> Self {
         [word; GROUP]
