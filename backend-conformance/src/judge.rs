@@ -149,8 +149,8 @@ fn wrong_stats(problem: &Problem<'_>, found: Stats) -> Option<String> {
         let finite = stats.finite.map(|finite| finite.count);
         (
             stats.nan,
-            stats.positive_infinite,
-            stats.negative_infinite,
+            stats.positive_infinity,
+            stats.negative_infinity,
             stats.first_non_finite,
             finite,
         )

@@ -96,8 +96,8 @@ pub(crate) fn stats(problem: &Problem<'_>) -> (Stats, [f64; 2]) {
                 (count, min, max) = (count + 1, min.min(value), max.max(value));
                 continue;
             }
-            f64::INFINITY => &mut stats.positive_infinite,
-            f64::NEG_INFINITY => &mut stats.negative_infinite,
+            f64::INFINITY => &mut stats.positive_infinity,
+            f64::NEG_INFINITY => &mut stats.negative_infinity,
             _ => &mut stats.nan,
         };
         *counter += repeats;

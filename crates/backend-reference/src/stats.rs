@@ -10,8 +10,8 @@ impl<T: Element> Kernel<StatsOp, T> for Loops {
         let values = elements(x.layout()).map(|at| to_f64(x[at]));
         let mut stats = Stats::default();
         stats.nan = values.clone().filter(|value| value.is_nan()).count();
-        stats.positive_infinite = values.clone().filter(|&value| value == f64::INFINITY).count();
-        stats.negative_infinite =
+        stats.positive_infinity = values.clone().filter(|&value| value == f64::INFINITY).count();
+        stats.negative_infinity =
             values.clone().filter(|&value| value == f64::NEG_INFINITY).count();
         stats.first_non_finite = values.clone().position(|value| !value.is_finite());
         stats.finite = summary(values.filter(|value| value.is_finite()));

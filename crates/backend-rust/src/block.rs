@@ -2,7 +2,7 @@
 
 use polyblas_backend::Element;
 
-use crate::simd::{MAX_LANES, Vector, convert, is_half};
+use crate::simd::{MAX_LANES, Vector, convert, is_half, opaque, opaque_offset};
 
 /// The address of a matrix. Strides are in elements; where an axis has length 1, a stride of 1 is the faster.
 pub(crate) struct Strided<E> {
@@ -117,8 +117,17 @@ unsafe fn copy_rows<V: Vector, From: Element, To: Element>(
                 V::load_first_as(from, cols).store_first_as(to, cols);
                 continue;
             }
-            for col in overlapping_starts(cols, V::LANES) {
-                V::load_as(from.add(col)).store_as(to.add(col));
+            let (last, mut col) = (cols - V::LANES, 0);
+            while col + 3 * V::LANES <= last {
+                let (from, to) = (opaque(from.add(col)), opaque(to.add(col)).cast_mut());
+                for vector in 0..4 {
+                    V::load_as(from.add(vector * V::LANES)).store_as(to.add(vector * V::LANES));
+                }
+                col += 4 * V::LANES;
+            }
+            while col < cols {
+                V::load_as(from.add(col.min(last))).store_as(to.add(col.min(last)));
+                col = opaque_offset((col + V::LANES) as isize) as usize;
             }
         }
     }

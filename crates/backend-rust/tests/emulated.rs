@@ -15,12 +15,15 @@ const THREADS: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 const VARIABLE: &str = "POLYBLAS_ISA";
 
 /// The kit's light level has few large cases, and 512-bit vectors take most paths only at these sizes.
-const LARGE_CALLS: [&str; 38] = [
+const LARGE_CALLS: [&str; 43] = [
     "gemm f32 m=1 n=1031 k=37 beta=1",
     "gemm f64 m=1 n=531 k=21 alpha=2",
     "gemm f32 m=1 n=531 k=21 b_type=bf16",
     "gemm f32 m=5 n=1100 k=1 beta=2",
     "gemm f32 m=7 n=13 k=531 b=t",
+    "gemm f32 m=11 n=50 k=531 b=t beta=1",
+    "gemm f64 m=6 n=50 k=131 b=t",
+    "gemm f32 m=7 n=50 k=131 b=t",
     "gemm f64 m=3 n=20 k=270 b=t beta=1",
     "gemm f32 m=2 n=20 k=270 b=t b_type=f16",
     "gemm f32 m=3 n=5 k=9001 b=t beta=1",
@@ -53,6 +56,8 @@ const LARGE_CALLS: [&str; 38] = [
     "pool f32 avg_exclude_pad shape=1x2x12x141 kernel=3x3 stride=1x1 pad=1x1",
     "pool f16 avg_include_pad shape=1x70x7x7 kernel=global",
     "pool_backward f32 max shape=1x70x9x9 kernel=3x3 stride=2x2 layout=nhwc",
+    "pool_backward f32 max shape=1x2x9x37 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
+    "pool_backward f32 avg_include_pad shape=1x2x9x37 kernel=3x3 stride=1x1 pad=1x1",
     "pool_backward f32 avg_exclude_pad shape=1x2x12x141 kernel=3x3 stride=2x2 pad=1x1",
 ];
 

@@ -72,7 +72,8 @@ impl Data {
             }
             indices[offset as usize] = match self.rng.u8(..50) {
                 0 => self.rng.i64(..),
-                1 => index + (1 << 32),
+                // Each agrees with the tap in some of its bits.
+                1 => index + [1 << 16, -1 << 16, 1 << 32, -1 << 32, 1 << 48][self.rng.usize(..5)],
                 _ => index,
             };
         }
@@ -238,7 +239,14 @@ fn random_call(rng: &mut Rng, elements: usize) -> Call {
 }
 
 /// Calls that take several tiles, or more scratch for one window than there is.
-const LARGE: [&str; 20] = [
+const LARGE: [&str; 27] = [
+    "pool_backward f32 max shape=2x9x75x37 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
+    "pool_backward f32 max shape=1x1x301x100 kernel=3x3 stride=2x2 rounding=full indices=i32",
+    "pool_backward f32 max shape=1x40x19x19 kernel=3x3 stride=1x1 pad=2:0x0:2 indices=i64",
+    "pool_backward f32 max shape=1x1x5x10900 kernel=3x3 stride=2x2 pad=2x2 indices=i64",
+    "pool_backward f32 max shape=1x1x5x17000 kernel=3x3 stride=2x2 indices=i64",
+    "pool f32 max shape=2x9x75x37 kernel=2x2 rounding=ceil indices=i64",
+    "pool f32 avg_include_pad shape=1x1030x5x6 kernel=global layout=nhwc",
     "pool_backward f32 max shape=2x45x9x11 kernel=3x3 stride=1x1 pad=1x1 indices=i64",
     "pool_backward f32 max shape=1x3x151x75 kernel=2x2 rounding=ceil indices=i64",
     "pool_backward f32 max shape=1x20x75x24 kernel=2x2 layout=nhwc indices=i32",

@@ -37,6 +37,9 @@ macro_rules! ops {
         }
 
         impl Op {
+            /// The words that an op line can start with.
+            pub const NAMES: &[&str] = &[$($op::NAME),*];
+
             /// The first word of its op line.
             pub fn name(&self) -> &'static str {
                 match self { $(Self::$variant(_) => $op::NAME),* }

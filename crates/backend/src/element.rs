@@ -25,6 +25,9 @@ pub enum DType {
 }
 
 impl DType {
+    /// The types that ops compute on: those of [`Element`].
+    pub const ELEMENTS: &[Self] = &[Self::F32, Self::F64, Self::F16, Self::Bf16];
+
     /// The size of one element, in bytes.
     pub const fn size(self) -> usize {
         match self {

@@ -7,9 +7,9 @@ pub struct Stats {
     /// How many values are NaN.
     pub nan: usize,
     /// How many values are +inf.
-    pub positive_infinite: usize,
+    pub positive_infinity: usize,
     /// How many values are −inf.
-    pub negative_infinite: usize,
+    pub negative_infinity: usize,
     /// The row-major index of the first value that is not finite.
     pub first_non_finite: Option<usize>,
     /// The finite values, if there are any.
@@ -40,8 +40,8 @@ impl Stats {
         }
         Self {
             nan: value.is_nan().into(),
-            positive_infinite: (value == f64::INFINITY).into(),
-            negative_infinite: (value == f64::NEG_INFINITY).into(),
+            positive_infinity: (value == f64::INFINITY).into(),
+            negative_infinity: (value == f64::NEG_INFINITY).into(),
             first_non_finite: Some(0),
             finite: None,
         }
@@ -49,7 +49,7 @@ impl Stats {
 
     /// How many values are not finite.
     pub fn non_finite(&self) -> usize {
-        self.nan + self.positive_infinite + self.negative_infinite
+        self.nan + self.positive_infinity + self.negative_infinity
     }
 
     /// How many values there are in all.
@@ -63,8 +63,8 @@ impl Stats {
         let first_in_next = next.first_non_finite.map(|index| index + self.count());
         Self {
             nan: self.nan + next.nan,
-            positive_infinite: self.positive_infinite + next.positive_infinite,
-            negative_infinite: self.negative_infinite + next.negative_infinite,
+            positive_infinity: self.positive_infinity + next.positive_infinity,
+            negative_infinity: self.negative_infinity + next.negative_infinity,
             first_non_finite: self.first_non_finite.or(first_in_next),
             finite: match (self.finite, next.finite) {
                 (Some(left), Some(right)) => Some(left.merge(right)),
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn merging_counts_and_finds_the_first_non_finite_value() {
         let stats = of(&[2.0, 4.0, f64::NEG_INFINITY, f64::NAN, 6.0, f64::NAN]);
-        assert_eq!((stats.nan, stats.positive_infinite, stats.negative_infinite), (2, 0, 1));
+        assert_eq!((stats.nan, stats.positive_infinity, stats.negative_infinity), (2, 0, 1));
         assert_eq!(stats.first_non_finite, Some(2));
         let finite = stats.finite.unwrap();
         assert_eq!((finite.count, finite.min, finite.max, finite.mean), (3, 2.0, 6.0, 4.0));

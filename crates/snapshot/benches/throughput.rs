@@ -5,9 +5,9 @@
 //! a checksum costs the most. The exit status is 1 if a ratio misses its goal.
 
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs::File;
 use std::hint::black_box;
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -87,8 +87,14 @@ impl Bench {
         let save = self.compare("save", |side| save_as(side, false))?;
         self.compare("  column-major (no goal)", |side| save_as(side, true))?;
 
+        // The same bytes at the same alignment: some CPUs copy far slower from the start of a page.
+        let open_data = || -> Outcome<File> {
+            let mut file = File::open(&ours)?;
+            file.seek(SeekFrom::End(-i64::try_from(self.bytes)?))?;
+            Ok(file)
+        };
         let mut load_into = |side, migrations: &Migrations| match side {
-            Side::Plain => Ok(File::open(&plain)?.read_exact(bytemuck::cast_slice_mut(data))?),
+            Side::Plain => Ok(open_data()?.read_exact(bytemuck::cast_slice_mut(data))?),
             Side::Snapshot => {
                 let snapshot = Snapshot::open(&ours)?.migrate(migrations)?;
                 let mut tensors = names.iter().zip(data.chunks_mut(len));
@@ -102,7 +108,11 @@ impl Bench {
 
         let fresh = self.compare("load", |side| {
             match side {
-                Side::Plain => drop(black_box(fs::read(&plain)?)),
+                Side::Plain => {
+                    let mut bytes = Vec::with_capacity(self.bytes);
+                    open_data()?.read_to_end(&mut bytes)?;
+                    black_box(bytes);
+                }
                 Side::Snapshot => {
                     let snapshot = Snapshot::open(&ours)?;
                     let tensors = names.iter().map(|name| snapshot.load::<f32>(name));
@@ -122,7 +132,7 @@ fn main() -> Outcome<ExitCode> {
             .map_err(|_| format!("expected a positive MIB or ROUNDS, not {text:?}")),
         None => Ok(default),
     };
-    let (mebibytes, rounds) = (next(512)?, next(7)?);
+    let (mebibytes, rounds) = (next(128)?, next(7)?);
     let mut data: Vec<_> = (0..mebibytes * SIDE * SIDE).map(|_| fastrand::f32()).collect();
     let bench = Bench { bytes: size_of_val(data.as_slice()), rounds };
     if bench.run(&mut data, mebibytes * SIDE)? & bench.run(&mut data, SIDE)? {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::storage::Storage;
 use crate::tensor::zeroed;
-use crate::{Dtype, Error, ErrorKind, Result, TensorInfo, foreign};
+use crate::{DType, Error, ErrorKind, Result, TensorInfo, foreign};
 
 pub(crate) type Metadata = BTreeMap<String, String>;
 
@@ -161,7 +161,7 @@ fn header_len(start: &[u8], file_len: u64) -> Result<usize> {
 fn describe(name: &str, record: &Record) -> Result<TensorInfo> {
     let Record { dtype, shape, .. } = record;
     let (start, end) = record.data_offsets;
-    Dtype::from_safetensors(*dtype)
+    DType::from_safetensors(*dtype)
         .and_then(|dtype| TensorInfo::new(name, dtype, shape).ok())
         .filter(|info| end.checked_sub(start) == Some(info.byte_len()))
         .ok_or_else(|| {

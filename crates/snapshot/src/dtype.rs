@@ -11,11 +11,11 @@ macro_rules! dtypes {
         /// The type of a tensor's elements. It displays as safetensors spells it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
-        pub enum Dtype {
+        pub enum DType {
             $($(#[$doc])* $ours,)*
         }
 
-        impl Dtype {
+        impl DType {
             pub(crate) fn to_safetensors(self) -> safetensors::Dtype {
                 match self {
                     $(Self::$ours => safetensors::Dtype::$theirs,)*
@@ -86,14 +86,14 @@ dtypes! {
     F4 = F4,
 }
 
-impl Dtype {
+impl DType {
     /// The size of one element in bits.
     pub fn bits(self) -> usize {
         self.to_safetensors().bitsize()
     }
 }
 
-impl fmt::Display for Dtype {
+impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
@@ -102,7 +102,7 @@ impl fmt::Display for Dtype {
 /// A Rust type that a tensor can hold. The trait is sealed.
 pub trait Element: Copy + Send + Sync + 'static + sealed::Plain {
     /// Its type in a file.
-    const DTYPE: Dtype;
+    const DTYPE: DType;
 }
 
 pub(crate) mod sealed {
@@ -123,7 +123,7 @@ pub(crate) mod sealed {
 macro_rules! element {
     ($rust:ty = $dtype:ident as $bits:ty, $to_bits:expr, $from_bits:expr, $slots:expr) => {
         impl Element for $rust {
-            const DTYPE: Dtype = Dtype::$dtype;
+            const DTYPE: DType = DType::$dtype;
         }
 
         impl sealed::Plain for $rust {

@@ -49,7 +49,9 @@ mod checksum;
 mod container;
 mod dtype;
 mod error;
+mod flush;
 mod foreign;
+mod helper;
 mod manifest;
 mod matrix;
 mod migration;
@@ -62,7 +64,7 @@ mod summary;
 mod tensor;
 mod writer;
 
-pub use dtype::{Dtype, Element};
+pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use manifest::{FORMAT, Version};
 pub use migration::{Migrations, Step};

@@ -118,7 +118,7 @@ impl Step<'_> {
     }
 
     /// The type and shape that a tensor has now.
-    pub fn tensor(&self, name: &str) -> Result<&TensorInfo> {
+    pub fn info(&self, name: &str) -> Result<&TensorInfo> {
         Ok(&source::find(self.catalog, name)?.info)
     }
 
@@ -146,7 +146,7 @@ impl Step<'_> {
 
     /// Swaps the axes of a matrix, as from `[in, out]` to `[out, in]`.
     pub fn transpose(&mut self, name: &str) -> Result<()> {
-        match self.tensor(name)? {
+        match self.info(name)? {
             info if info.shape().len() == 2 => self.permute(name, &[1, 0]),
             info => Err(misfit(info, "be transposed: it is not a matrix")),
         }
@@ -231,7 +231,7 @@ impl Step<'_> {
 
     /// Drops a tensor.
     pub fn remove(&mut self, name: &str) -> Result<()> {
-        self.tensor(name)?;
+        self.info(name)?;
         self.replace(Some(name), Vec::new())
     }
 

@@ -92,7 +92,7 @@ impl Snapshot {
     }
 
     /// The release of polyblas that wrote the file, or `None` for a plain safetensors file.
-    pub fn writer(&self) -> Option<Version> {
+    pub fn written_by(&self) -> Option<Version> {
         self.manifest.map(|manifest| manifest.writer)
     }
 
@@ -118,7 +118,7 @@ impl Snapshot {
     }
 
     /// The type and shape of one tensor, or an error if there is none of that name.
-    pub fn tensor(&self, name: &str) -> Result<&TensorInfo> {
+    pub fn info(&self, name: &str) -> Result<&TensorInfo> {
         self.with(name, |entry| Ok(&entry.info))
     }
 

@@ -3,9 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::checksum::{Digest, Hasher};
+use crate::helper::Helper;
 use crate::{Error, ErrorKind, PIECE, Result, Sink};
+
+/// The bytes that each of two threads reads in turn, which wins back the time of the checksum.
+const SHARED_PIECE: usize = 128 << 10;
 
 /// Where a tensor lies in the file, and the checksum to hold it to.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +36,7 @@ impl Extent {
 pub(crate) struct Storage {
     file: File,
     len: u64,
+    helper: Helper,
 }
 
 impl Storage {
@@ -39,7 +45,7 @@ impl Storage {
         require_regular(&fs::metadata(path).map_err(Error::io("cannot open"))?)?;
         let file = File::open(path).map_err(Error::io("cannot open"))?;
         let len = file.metadata().map_err(Error::io("cannot open"))?.len();
-        Ok(Self { file, len })
+        Ok(Self { file, len, helper: Helper::new() })
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -73,17 +79,50 @@ impl Storage {
         if extent.digest.is_none() {
             return self.read(extent.position, buffer);
         }
-        let mut hasher = Hasher::default();
-        hasher.alongside(buffer.len(), |hash| {
-            let positions = (extent.position..).step_by(PIECE);
-            for (piece, position) in buffer.chunks_mut(PIECE).zip(positions) {
-                self.read(position, piece)?;
-                hash(piece);
+        let is_shared = buffer.len() > 2 * SHARED_PIECE;
+        let unread = Mutex::new(buffer.chunks_mut(SHARED_PIECE).enumerate());
+        let (hashed, advanced) = (Mutex::new(Hashed::default()), Condvar::new());
+        // A thread hashes what it has read itself, while that is in its cache.
+        let work = || {
+            let claim = || locked(&unread).next();
+            while let Some((index, piece)) = claim() {
+                let read = self.read(extent.position + (index * SHARED_PIECE) as u64, piece);
+                let mut hashed = (advanced
+                    .wait_while(locked(&hashed), |hashed| hashed.pieces < index))
+                .unwrap_or_else(PoisonError::into_inner);
+                match read {
+                    Ok(()) => hashed.hasher.bytes(piece),
+                    Err(error) => _ = hashed.failure.get_or_insert(error),
+                }
+                hashed.pieces += 1;
+                let has_failed = hashed.failure.is_some();
+                drop(hashed);
+                advanced.notify_one();
+                if has_failed {
+                    return;
+                }
             }
-            Ok(())
-        })?;
-        extent.verify(hasher.finish())
+        };
+        if is_shared {
+            self.helper.share(work)
+        } else {
+            work()
+        }
+        let mut hashed = locked(&hashed);
+        hashed.failure.take().map_or_else(|| extent.verify(hashed.hasher.finish()), Err)
     }
+}
+
+/// The first pieces of an extent, in order.
+#[derive(Default)]
+struct Hashed {
+    pieces: usize,
+    hasher: Hasher,
+    failure: Option<Error>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) fn require_regular(metadata: &fs::Metadata) -> Result<()> {
@@ -104,10 +143,9 @@ fn read_exact_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()
 #[cfg(not(unix))]
 fn read_exact_at(mut file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
     use std::io::{Read, Seek};
-    use std::sync::{Mutex, PoisonError};
 
     static CURSOR: Mutex<()> = Mutex::new(());
-    let _cursor = CURSOR.lock().unwrap_or_else(PoisonError::into_inner);
+    let _cursor = locked(&CURSOR);
     file.seek(io::SeekFrom::Start(position))?;
     file.read_exact(buffer)
 }

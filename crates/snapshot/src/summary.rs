@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use crate::source::{Entry, Source};
 use crate::storage::Storage;
-use crate::{Dtype, ErrorKind, Result, Statistics};
+use crate::{DType, ErrorKind, Result, Statistics};
 
 /// The bytes decoded at once. As `f64`, a block of `f32` fits L1.
 const BLOCK: usize = 8 << 10;
@@ -70,46 +70,46 @@ impl Summary {
 /// Appends the values that some bytes hold.
 type Decoder = Box<dyn Fn(&[u8], &mut Vec<f64>)>;
 
-fn decoder(dtype: Dtype) -> Option<Decoder> {
+fn decoder(dtype: DType) -> Option<Decoder> {
     Some(match dtype {
-        Dtype::Bool => each(|[byte]| f64::from(byte != 0)),
-        Dtype::U8 => each(|[byte]| byte.into()),
-        Dtype::I8 => each(|bytes| i8::from_le_bytes(bytes).into()),
-        Dtype::U16 => each(|bytes| u16::from_le_bytes(bytes).into()),
-        Dtype::I16 => each(|bytes| i16::from_le_bytes(bytes).into()),
-        Dtype::U32 => each(|bytes| u32::from_le_bytes(bytes).into()),
-        Dtype::I32 => each(|bytes| i32::from_le_bytes(bytes).into()),
-        Dtype::U64 => each(|bytes| u64::from_le_bytes(bytes) as f64),
-        Dtype::I64 => each(|bytes| i64::from_le_bytes(bytes) as f64),
-        Dtype::F16 => each(|bytes| f16::from_le_bytes(bytes).to_f32_const().into()),
-        Dtype::Bf16 => each(|bytes| bf16::from_le_bytes(bytes).to_f32().into()),
-        Dtype::F32 | Dtype::C64 => each(|bytes| f32::from_le_bytes(bytes).into()),
-        Dtype::F64 => each(f64::from_le_bytes),
-        Dtype::F8E5M2 => by_table(|byte| f16::from_le_bytes([0, byte]).to_f64()),
-        Dtype::F8E4M3 => by_table(|byte| match byte & 0x7f {
+        DType::Bool => each(|[byte]| f64::from(byte != 0)),
+        DType::U8 => each(|[byte]| byte.into()),
+        DType::I8 => each(|bytes| i8::from_le_bytes(bytes).into()),
+        DType::U16 => each(|bytes| u16::from_le_bytes(bytes).into()),
+        DType::I16 => each(|bytes| i16::from_le_bytes(bytes).into()),
+        DType::U32 => each(|bytes| u32::from_le_bytes(bytes).into()),
+        DType::I32 => each(|bytes| i32::from_le_bytes(bytes).into()),
+        DType::U64 => each(|bytes| u64::from_le_bytes(bytes) as f64),
+        DType::I64 => each(|bytes| i64::from_le_bytes(bytes) as f64),
+        DType::F16 => each(|bytes| f16::from_le_bytes(bytes).to_f32_const().into()),
+        DType::Bf16 => each(|bytes| bf16::from_le_bytes(bytes).to_f32().into()),
+        DType::F32 | DType::C64 => each(|bytes| f32::from_le_bytes(bytes).into()),
+        DType::F64 => each(f64::from_le_bytes),
+        DType::F8E5M2 => by_table(|byte| f16::from_le_bytes([0, byte]).to_f64()),
+        DType::F8E4M3 => by_table(|byte| match byte & 0x7f {
             0x7f => f64::NAN,
             _ => minifloat(byte, 4, 3, 7),
         }),
-        Dtype::F8E4M3Fnuz => by_table(|byte| match byte {
+        DType::F8E4M3Fnuz => by_table(|byte| match byte {
             0x80 => f64::NAN,
             _ => minifloat(byte, 4, 3, 8),
         }),
-        Dtype::F8E5M2Fnuz => by_table(|byte| match byte {
+        DType::F8E5M2Fnuz => by_table(|byte| match byte {
             0x80 => f64::NAN,
             _ => minifloat(byte, 5, 2, 16),
         }),
-        Dtype::F8E8M0 => by_table(|byte| match byte {
+        DType::F8E8M0 => by_table(|byte| match byte {
             0xff => f64::NAN,
             _ => 2f64.powi(i32::from(byte) - 127),
         }),
-        Dtype::F4 => {
+        DType::F4 => {
             let table: [f64; 16] = std::array::from_fn(|bits| minifloat(bits as u8, 2, 1, 1));
             Box::new(move |bytes, values| {
                 let nibbles = bytes.iter().flat_map(|byte| [byte & 0xf, byte >> 4]);
                 values.extend(nibbles.map(|nibble| table[usize::from(nibble)]));
             })
         }
-        Dtype::F6E2M3 | Dtype::F6E3M2 => return None,
+        DType::F6E2M3 | DType::F6E3M2 => return None,
     })
 }
 

@@ -1,19 +1,19 @@
 //! A tensor's description, and a loaded tensor.
 
-use crate::{Dtype, Element, Error, ErrorKind, Result};
+use crate::{DType, Element, Error, ErrorKind, Result};
 
 /// A tensor's name, type and shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
     name: String,
-    dtype: Dtype,
+    dtype: DType,
     shape: Vec<usize>,
     len: usize,
 }
 
 impl TensorInfo {
     /// Checks that the size in bits fits a `usize`, as safetensors requires, and is whole bytes.
-    pub(crate) fn new(name: &str, dtype: Dtype, shape: &[usize]) -> Result<Self> {
+    pub(crate) fn new(name: &str, dtype: DType, shape: &[usize]) -> Result<Self> {
         let refuse = |why| Error::invalid(format!("{dtype} {shape:?} {why}")).in_tensor(name);
         let len = (shape.iter().copied())
             .try_fold(1, usize::checked_mul)
@@ -31,7 +31,7 @@ impl TensorInfo {
     }
 
     /// The type of the elements.
-    pub fn dtype(&self) -> Dtype {
+    pub fn dtype(&self) -> DType {
         self.dtype
     }
 

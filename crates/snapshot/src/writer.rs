@@ -10,7 +10,7 @@ use crate::atomic::Replacement;
 use crate::checksum::{Digest, Hasher};
 use crate::container::{self, METADATA_KEY, Metadata};
 use crate::tensor::zeroed;
-use crate::{Dtype, Element, Error, PIECE, Result, Sink, Snapshot, TensorInfo, manifest};
+use crate::{DType, Element, Error, PIECE, Result, Sink, Snapshot, TensorInfo, flush, manifest};
 
 /// How many bytes a tensor that is made in pieces is asked for at once: enough rows for a
 /// transposition to use whole cache lines, and enough to hide a device's latency.
@@ -130,7 +130,7 @@ impl<'a> Writer<'a> {
     pub fn raw(
         self,
         name: impl AsRef<str>,
-        dtype: Dtype,
+        dtype: DType,
         shape: &[usize],
         bytes: &'a [u8],
     ) -> Self {
@@ -148,8 +148,8 @@ impl<'a> Writer<'a> {
 
     /// Adds a tensor of an open snapshot, verified and migrated as a load would be.
     /// The save may replace that snapshot's own file.
-    pub fn copy(self, snapshot: &'a Snapshot, name: &str) -> Self {
-        let info = snapshot.tensor(name).cloned();
+    pub fn tensor_from(self, snapshot: &'a Snapshot, name: &str) -> Self {
+        let info = snapshot.info(name).cloned();
         self.add(info, |info, sink| snapshot.copy_to(info.name(), sink))
     }
 
@@ -198,18 +198,22 @@ impl<'a> Writer<'a> {
         let data_start = header(&vec![Digest::default(); infos.len()])?.len() as u64;
 
         let replacement = Replacement::begin(path)?;
-        let mut output = Output {
-            file: BufWriter::with_capacity(PIECE, replacement.file()),
-            observer: self.observer,
-            written: 0,
-            total: infos.iter().map(|info| info.byte_len() as u64).sum(),
-        };
-        // The header goes last, once the checksums are known.
-        output.seek(data_start)?;
-        let digests: Vec<_> = (infos.iter().zip(producers))
-            .map(|(info, producer)| output.tensor(info, producer))
-            .collect::<Result<_>>()?;
-        output.finish(&header(&digests)?)?;
+        let total = infos.iter().map(|info| info.byte_len() as u64).sum();
+        let mut observer = self.observer;
+        flush::while_writing(replacement.file(), total, |flush_behind| {
+            let mut report = |progress: Progress<'_>| {
+                flush_behind(progress.written);
+                observer.iter_mut().for_each(|observer| observer(progress));
+            };
+            let file = BufWriter::with_capacity(PIECE, replacement.file());
+            let mut output = Output { file, report: &mut report, written: 0, total };
+            // The header goes last, once the checksums are known.
+            output.seek(data_start)?;
+            let digests: Vec<_> = (infos.iter().zip(producers))
+                .map(|(info, producer)| output.tensor(info, producer))
+                .collect::<Result<_>>()?;
+            output.finish(&header(&digests)?)
+        })?;
         replacement.commit()
     }
 
@@ -249,7 +253,7 @@ impl fmt::Debug for Writer<'_> {
 /// The temporary file while it is being filled.
 struct Output<'a, W: Write> {
     file: BufWriter<W>,
-    observer: Option<Observer<'a>>,
+    report: &'a mut dyn FnMut(Progress<'_>),
     written: u64,
     total: u64,
 }
@@ -267,21 +271,17 @@ impl<W: Write + Seek> Output<'_, W> {
     fn tensor(&mut self, info: &TensorInfo, producer: Producer<'_>) -> Result<Digest> {
         let mut hasher = Hasher::default();
         let mut sink = |bytes: &[u8]| {
-            hasher.alongside(bytes.len(), |hash| {
-                for piece in bytes.chunks(PIECE) {
-                    hash(piece);
-                    self.put(piece)?;
-                    self.written += piece.len() as u64;
-                    if let Some(observer) = &mut self.observer {
-                        observer(Progress {
-                            tensor: info.name(),
-                            written: self.written,
-                            total: self.total,
-                        });
-                    }
-                }
-                Ok(())
-            })
+            for piece in bytes.chunks(PIECE) {
+                hasher.bytes(piece);
+                self.put(piece)?;
+                self.written += piece.len() as u64;
+                (self.report)(Progress {
+                    tensor: info.name(),
+                    written: self.written,
+                    total: self.total,
+                });
+            }
+            Ok(())
         };
         producer(info, &mut sink).map_err(|error| error.in_tensor(info.name()))?;
         Ok(hasher.finish())

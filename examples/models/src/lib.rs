@@ -10,7 +10,7 @@ mod conv;
 
 use std::mem::swap;
 
-use polyblas::{Buffer, Engine, Pool, PoolKind, TensorMut, TensorRef, VecMut, VecRef};
+use polyblas::{Buffer, Engine, MatMut, MatRef, Pool, PoolKind, TensorMut, TensorRef};
 use polyblas_snapshot::Snapshot;
 
 use crate::conv::{Conv, Finish, Geometry, Scratch};
@@ -82,7 +82,7 @@ impl ResNet18 {
     /// The logits of a normalised image: [`SIDE`] rows of as many pixels, each red, green and blue.
     pub fn logits(&mut self, image: &[f32]) -> Result<Vec<f32>> {
         let ([x, hidden, spare], scratch) = (&mut self.activations, &mut self.scratch);
-        VecMut::strided(x, 0, SIDE * SIDE * 3, 1)?.upload(image)?;
+        MatMut::row_major(x, SIDE, SIDE * 3)?.upload(image)?;
         self.stem.run(x, hidden, Finish::Relu, scratch)?;
         self.engine.pool(
             &Pool::max([3, 3]).stride([2, 2]).pad([1, 1]),
@@ -103,7 +103,7 @@ impl ResNet18 {
             TensorMut::channels_last(hidden, [1, 512, 1, 1])?,
         )?;
         self.classifier.run(hidden, x, Finish::Linear, scratch)?;
-        Ok(VecRef::strided(x, 0, CLASSES, 1)?.to_vec()?)
+        Ok(MatRef::row_major(x, 1, CLASSES)?.to_vec()?)
     }
 }
 

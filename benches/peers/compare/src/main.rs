@@ -29,10 +29,14 @@ use clap::{Parser, ValueEnum};
 
 use bench::{Bench, Effort};
 use library::{Library, Locations};
-use plan::{Row, Selection};
+use plan::{Row, Selection, Suite};
 
 /// With this, everything takes a few minutes.
 const DEFAULT_SLICE_SECONDS: f64 = 0.003;
+
+/// How much longer the turns of the packed suite are. A packed copy belongs to one library, and takes some ten calls to
+/// settle in the L3 cache, where the others keep each other's weights warm.
+const PACKED_TURN: f64 = 6.0;
 
 /// Measures polyblas beside its peers, checks every result, and prints Markdown tables
 #[derive(Parser)]
@@ -95,7 +99,8 @@ fn run(options: &Options) -> Result<()> {
     let mut bench = Bench::new(&options.locations, &rows, options.misalign)?;
     let mut measurements = String::new();
     for suite in rows.chunk_by_mut(|a, b| a.suite == b.suite) {
-        measure(&mut bench, suite, effort, passes)?;
+        let turn = if suite[0].suite == Suite::Packed { PACKED_TURN } else { 1.0 };
+        measure(&mut bench, suite, Effort { slice: turn * effort.slice, ..effort }, passes)?;
         let text: String =
             tables::groups(suite).iter().map(|group| tables::measurements(group) + "\n").collect();
         show_progress("");

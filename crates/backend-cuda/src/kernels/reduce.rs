@@ -65,7 +65,7 @@ fn stats_of_block([nan, positive, negative, first, finite, reals @ ..]: [Word; 1
     let count = |word| u64::from_le_bytes(word) as usize;
     let ([min, max, scale, mean, squares], finite) = (reals.map(f64::from_le_bytes), count(finite));
     let mut stats = Stats::default();
-    (stats.nan, stats.positive_infinite, stats.negative_infinite) =
+    (stats.nan, stats.positive_infinity, stats.negative_infinity) =
         (count(nan), count(positive), count(negative));
     stats.first_non_finite = (stats.non_finite() > 0).then(|| count(first));
     stats.finite = (finite > 0).then(|| {

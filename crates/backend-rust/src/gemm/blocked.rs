@@ -10,7 +10,10 @@ use super::kernels::{Ahead, DOT_ROWS, Dots, Kernels, Output, TILE_ROWS};
 use super::path::Path;
 use super::product::{Matrix, Product, bytes_of, padded};
 use super::sweep::{Bands, band_cols, sweep};
-use super::tuning::{COLUMN_GROUP_BYTES, NEAR_BYTES, PACKING_ROWS, PANEL_ROWS, ROW_GROUP};
+use super::tuning::{
+    COLUMN_GROUP_BYTES, NEAR_BYTES, PACKING_ROWS, PANEL_ROWS, ROW_GROUP_BYTES, SLAB_BYTES,
+    SLAB_ROWS,
+};
 use crate::block::Strided;
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
@@ -104,11 +107,35 @@ pub(super) unsafe fn blocks<S: Scalar>(
     packs_b: bool,
     kernels: &Kernels<S>,
 ) -> Result<()> {
+    let most_cols = (kernels.block_bytes / bytes_of::<S>(path.steps.longest().max(1), 1)).min(4096);
+    let columns = Pieces::at_most(
+        product.n - Leftover::count(product, path, kernels),
+        most_cols,
+        kernels.tile_cols,
+    );
+    // A piece of A that meets several blocks of B stays in the L3 cache, and its pages and those of C in the TLB.
+    let slab_rows = match columns.len() {
+        1 => product.m,
+        _ => (SLAB_BYTES / bytes_of::<S>(padded::<S>(path.steps.longest()), 1)).min(SLAB_ROWS),
+    };
+    Pieces::at_most(product.m, slab_rows, TILE_ROWS).iter().try_for_each(|rows| {
+        // SAFETY: the caller's promise, for some of its rows.
+        unsafe { slab(&product.block(rows, 0..product.n), path, packs_b, columns, kernels) }
+    })
+}
+
+/// # Safety
+/// As for [`blocks`]. The `columns` are all but the leftover ones.
+unsafe fn slab<S: Scalar>(
+    product: &Product<S>,
+    path: &Path,
+    packs_b: bool,
+    columns: Pieces,
+    kernels: &Kernels<S>,
+) -> Result<()> {
     let Product { m, n, k, a, b, .. } = *product;
     let (width, most_steps) = (kernels.tile_cols, path.steps.longest());
     let leftover_count = Leftover::count(product, path, kernels);
-    let most_cols = (kernels.block_bytes / bytes_of::<S>(most_steps.max(1), 1)).min(4096);
-    let columns = Pieces::at_most(n - leftover_count, most_cols, width);
     let packs_a = !a.holds::<S>()
         || packs_b && !a.has_dense_rows()
         || rows_collide(a) && n >= 4 * width && k >= 64;
@@ -122,18 +149,25 @@ pub(super) unsafe fn blocks<S: Scalar>(
     // A group and the next, which is prefetched, share the L2 cache with B.
     let group_rows = match (packs_a || a_is_far, a.has_dense_rows()) {
         (false, _) => m,
-        (true, true) => ROW_GROUP,
+        (true, true) => ROW_GROUP_BYTES / size_of::<S>(),
         (true, false) => COLUMN_GROUP_BYTES / size_of::<S>(),
     };
     let groups = Pieces::at_most(m - packing_rows, group_rows, TILE_ROWS);
+    let keeps_a = packs_a && columns.len() > 1;
     let room = Room::<S>::new(
         most_steps,
         if packs_b { columns.longest().next_multiple_of(width) } else { 0 },
-        if packs_a { packing_rows.max(groups.longest()) } else { 0 },
+        if keeps_a {
+            m
+        } else if packs_a {
+            packing_rows.max(groups.longest())
+        } else {
+            0
+        },
     )?;
 
-    for cols in columns.iter() {
-        for steps in path.steps.iter() {
+    for steps in path.steps.iter() {
+        for cols in columns.iter() {
             let (depth, output) = (steps.len(), product.output().for_steps(&steps, k));
             let in_place = b.from(steps.start, cols.start).at.cast();
             let mut grid = Grid::new(kernels, [0, cols.len(), depth], room.a, in_place, output);
@@ -142,16 +176,23 @@ pub(super) unsafe fn blocks<S: Scalar>(
                 (grid.b, grid.tile_stride) =
                     (Strided::row_major(room.b, width), (depth * width) as isize);
             }
+            let is_packed = keeps_a && cols.start > 0;
+            let source = if is_packed { Matrix::of(room.a) } else { a.from(0, steps.start) };
             let later =
                 groups.iter().map(|rows| rows.start + packing_rows..rows.end + packing_rows);
             // SAFETY: every block lies within the product, and the room fits the longest.
             unsafe {
-                let leftover_count = if cols.start == 0 { leftover_count } else { 0 };
-                let leftover = Leftover::pack(product, leftover_count, &steps, &room, kernels);
+                let count = if cols.start == 0 { leftover_count } else { 0 };
+                let leftover = Leftover::pack(product, count, &steps, &room, kernels);
                 for rows in once(0..packing_rows).chain(later).filter(|rows| !rows.is_empty()) {
-                    let group = a.from(rows.start, steps.start);
-                    grid.a = if packs_a {
-                        group.pack(kernels, rows.len(), depth, room.a)
+                    let group = source.from(rows.start, 0);
+                    grid.a = if packs_a && !is_packed {
+                        group.pack(
+                            kernels,
+                            rows.len(),
+                            depth,
+                            room.a.from(if keeps_a { rows.start } else { 0 }, 0),
+                        )
                     } else {
                         group.at.cast()
                     };
@@ -161,10 +202,10 @@ pub(super) unsafe fn blocks<S: Scalar>(
                         leftover.run(grid.a, rows.len(), depth, &output, kernels);
                         continue;
                     }
-                    let next = if rows.end < m {
-                        a.from(rows.end, steps.start)
-                    } else {
-                        a.from(0, steps.end % k.max(1))
+                    let next = match (rows.end < m, cols.end + leftover_count < n) {
+                        (true, _) => source.from(rows.end, 0),
+                        (_, true) => source,
+                        _ => a.from(0, steps.end),
                     };
                     let mut ahead = if a_is_far {
                         next.ahead(rows.len(), depth, grid.ahead_steps(kernels))

@@ -136,7 +136,12 @@ impl<S: Scalar> Grid<S> {
         let (a, output) = (self.a.from(TILE_ROWS, 0), self.output.from(TILE_ROWS, 0));
         // SAFETY: the caller's promise.
         unsafe {
-            (kernels.packing_tiles)(&first, ahead);
+            // It waits for the caches as it is, so it leaves prefetching to the other strips if there are enough.
+            let mut nothing = Ahead::NOTHING;
+            (kernels.packing_tiles)(
+                &first,
+                if self.m >= 5 * TILE_ROWS { &mut nothing } else { ahead },
+            );
             if rest > 0 {
                 let last = self.tiles(across, 1, 0, whole, rest, width);
                 Matrix::of(source.from(0, whole * width)).pack(kernels, self.k, rest, last.b);

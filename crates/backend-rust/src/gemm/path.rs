@@ -8,8 +8,8 @@ use polyblas_backend::{Result, Scalar};
 use super::kernels::{DOT_ROWS, Kernels, TILE_ROWS};
 use super::product::{Product, bytes_of};
 use super::tuning::{
-    BLOCK_STEPS, DOT_A_BYTES, FAR_BYTES, FAR_STREAM, FEW_ROWS, L1_BYTES, NEAR_BYTES, NEAR_STREAM,
-    PANEL_ROWS, STREAMED_A_BYTES,
+    BAND_STEPS, BLOCK_STEPS, DOT_A_BYTES, FAR_BYTES, FAR_STREAM, FEW_ROWS, L1_BYTES, NEAR_BYTES,
+    NEAR_STREAM, PANEL_ROWS, STREAMED_A_BYTES,
 };
 use super::{blocked, thin};
 use crate::pieces::Pieces;
@@ -20,6 +20,8 @@ pub(super) enum Algorithm {
     Combine,
     /// Few rows, with B dense along k: inner products.
     Dots,
+    /// The same for most of a vector of rows, two steps of k at a time.
+    Pairs,
     /// Few rows, with B row-major and large: tiles over a few rows of B at a time.
     Stream,
     /// Tiles over one band of B after another, each packed just before its use, or beforehand by the caller.
@@ -87,7 +89,7 @@ fn moved_elements<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> f64 
 
 /// The algorithm, and the most steps of k that it sums in registers.
 fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorithm, usize) {
-    let Product { m, n, k, b, .. } = *product;
+    let Product { m, n, k, a, b, .. } = *product;
     let (lanes, b_bytes) = (kernels.lanes, bytes_of::<S>(k, n));
     if product.panels.is_some() {
         let steps = match product.streams_panels() {
@@ -97,6 +99,10 @@ fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorith
         return (Algorithm::Panels, steps);
     }
     if suits_dots(product, lanes) {
+        let is_plain = a.holds::<S>() && a.has_dense_rows() && b.holds::<S>();
+        if is_plain && (DOT_ROWS.max(lanes / 2) + 1..=lanes).contains(&m) && n >= 8 * TILE_ROWS {
+            return (Algorithm::Pairs, DOT_A_BYTES / bytes_of::<S>(lanes, 1));
+        }
         return (Algorithm::Dots, DOT_A_BYTES / bytes_of::<S>(m.min(FEW_ROWS), 1));
     }
     if b.has_dense_rows() && (m == 1 && n >= 8 * lanes || k == 1 && n >= 64 * lanes) {
@@ -111,12 +117,13 @@ fn algorithm<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> (Algorith
         return (Algorithm::Blocks { packs_b: false }, 2 * BLOCK_STEPS);
     }
     if m <= PANEL_ROWS && 2 * n > m && b_bytes > L1_BYTES {
-        return (Algorithm::Panels, BLOCK_STEPS);
+        return (Algorithm::Panels, BAND_STEPS);
     }
     // With few tiles across, rows of A are hardly reread, and longer runs of them stream better.
     let longer = match n.div_ceil(kernels.tile_cols) {
         ..=1 => 8,
-        2..=8 => 2,
+        2 => 4,
+        3..=8 => 2,
         _ => 1,
     };
     (Algorithm::Blocks { packs_b: true }, longer * BLOCK_STEPS)
@@ -137,7 +144,7 @@ impl Path {
 
     /// Whether its kernels can write C and read the bias where they are.
     pub fn writes_in_place<S: Scalar>(&self, product: &Product<S>) -> bool {
-        let any_strides = self.algorithm == Algorithm::Dots;
+        let any_strides = matches!(self.algorithm, Algorithm::Dots | Algorithm::Pairs);
         let bias_fits =
             product.bias.is_none_or(|bias| any_strides || matches!(bias.at.col_stride, 0 | 1));
         product.c.holds::<S>() && bias_fits && (any_strides || product.c.has_dense_rows())
@@ -153,6 +160,7 @@ impl Path {
             match self.algorithm {
                 Algorithm::Combine => thin::combine(product, kernels),
                 Algorithm::Dots => thin::dots(product, self, kernels),
+                Algorithm::Pairs => thin::pairs(product, self, kernels),
                 Algorithm::Stream => thin::stream(product, self, kernels),
                 Algorithm::Panels => blocked::panels(product, self, kernels),
                 Algorithm::Blocks { packs_b } => blocked::blocks(product, self, packs_b, kernels),

@@ -71,7 +71,7 @@ impl<S: Scalar> Team<'_, S> {
         // Each task reads or packs its own A and B, at the cost of this many more columns and rows.
         let (a_cost, b_cost) = match path.algorithm {
             Algorithm::Blocks { packs_b: false } => (4, 1),
-            _ if product.a.has_dense_rows() => (6, 12),
+            _ if product.a.has_dense_rows() => (9, 12),
             _ => (12, 12),
         };
         let grid = |row_parts, col_parts| {
@@ -87,10 +87,10 @@ impl<S: Scalar> Team<'_, S> {
         let (mut rows, mut cols) = grids.min_by_key(time).unwrap_or(grid(1, 1));
         let mut work = product.work() / self.threads;
         while rows.len() * cols.len() < 8 * self.threads && work >= 64 * WORK_PER_THREAD {
-            (rows, cols) = match (rows.longest() >= 64 * b_cost, cols.longest() >= 48 * a_cost) {
-                (_, true) => grid(rows.len(), 2 * cols.len()),
-                (true, _) => grid(2 * rows.len(), cols.len()),
-                _ => break,
+            (rows, cols) = match (rows.longest() / b_cost, cols.longest() / a_cost) {
+                (high, wide) if high.max(wide) < 64 => break,
+                (high, wide) if high > wide => grid(2 * rows.len(), cols.len()),
+                _ => grid(rows.len(), 2 * cols.len()),
             };
             work /= 2;
         }

@@ -6,7 +6,7 @@ use super::grid::Grid;
 use super::kernels::{Ahead, Combination, DOT_ROWS, Dots, Kernels, Output, PREFETCH_DISTANCE};
 use super::path::Path;
 use super::product::{Product, bytes_of, padded};
-use super::tuning::{FAR_BYTES, FEW_ROWS, NEAR_BYTES, STREAM_C_BYTES};
+use super::tuning::{FAR_BYTES, FEW_ROWS, L1_BYTES, NEAR_BYTES, STREAM_C_BYTES};
 use crate::block::Strided;
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
@@ -17,8 +17,9 @@ use crate::scratch::Scratch;
 /// As for [`Path::run`]. B must have dense rows.
 pub(super) unsafe fn combine<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> Result<()> {
     let Product { m, n, k, a, b, alpha, .. } = *product;
-    // What is reread stays in the L2 cache: for one row that is C, otherwise the one row of B.
-    let (most_cols, prefetches) = (NEAR_BYTES / size_of::<S>(), bytes_of::<S>(k, n) > FAR_BYTES);
+    // What is reread stays in a cache: for one row that is C, otherwise the one row of B.
+    let most_cols = if m == 1 { NEAR_BYTES } else { L1_BYTES / 2 } / size_of::<S>();
+    let prefetches = bytes_of::<S>(k, n) > FAR_BYTES;
     for cols in Pieces::at_most(n, most_cols, kernels.tile_cols).iter() {
         for row in 0..m {
             let output = product.output().from(row, cols.start);
@@ -107,6 +108,43 @@ pub(super) unsafe fn dots<S: Scalar>(
                     });
                 }
             }
+        }
+    }
+    Ok(())
+}
+
+/// As [`dots`], for up to one vector of rows, two steps of k at a time.
+///
+/// # Safety
+/// As for [`Path::run`]. A must have dense rows and B dense columns, both of `S`, and m must be at most a vector.
+pub(super) unsafe fn pairs<S: Scalar>(
+    product: &Product<S>,
+    path: &Path,
+    kernels: &Kernels<S>,
+) -> Result<()> {
+    let Product { m, n, k, a, b, .. } = *product;
+    let (width, most_pairs) = (2 * kernels.lanes, path.steps.longest().div_ceil(2));
+    let mut scratch = Scratch::<S>::new(most_pairs * width)?;
+    let room = Strided::row_major(scratch.as_mut_ptr(), width);
+    if m < kernels.lanes {
+        // SAFETY: this is the scratch. What an earlier call left in the unused lanes could be slow to multiply.
+        unsafe { room.ptr.write_bytes(0, most_pairs * width) };
+    }
+    for steps in path.steps.iter() {
+        let (a, depth) = (a.from(0, steps.start).at.cast::<S>(), steps.len());
+        let (b, output) = (b.from(steps.start, 0).at, product.output().for_steps(&steps, k));
+        // SAFETY: every block lies within the product, and the room fits the longest.
+        unsafe {
+            for row in 0..m {
+                let (from, to) = (a.at(row, 0).cast::<[S; 2]>(), room.from(0, 2 * row));
+                for pair in 0..depth / 2 {
+                    *to.at(pair, 0).cast() = *from.add(pair);
+                }
+                if depth % 2 == 1 {
+                    *to.at(depth / 2, 0) = *a.at(row, depth - 1);
+                }
+            }
+            (kernels.pairs)(&Dots { n, k: depth, a: room, b, output, lead: None }, m);
         }
     }
     Ok(())

@@ -20,11 +20,16 @@ pub(crate) const NEAR_BYTES: usize = 256 << 10;
 /// Data beyond this size is taken to come from memory, where the hardware's prefetcher needs help.
 pub(crate) const FAR_BYTES: usize = 4 << 20;
 
-/// The dense rows of A that are packed or prefetched together. More would push the block of B out of the L2 cache.
-pub(crate) const ROW_GROUP: usize = 12;
+/// The dense rows of A that are packed or prefetched together, in bytes of one column. More would
+/// push the block of B out of the L2 cache.
+pub(crate) const ROW_GROUP_BYTES: usize = 48;
 
-/// The same for a transposed A, in bytes of one column: whole tiles, and whole cache lines.
+/// The same for a transposed A: whole tiles, and whole cache lines.
 pub(crate) const COLUMN_GROUP_BYTES: usize = 192;
+
+/// The piece of A that stays in the L3 cache while blocks of B pass, and the most rows: each is a page of A and of C.
+pub(crate) const SLAB_BYTES: usize = 3 << 20;
+pub(crate) const SLAB_ROWS: usize = 1080;
 
 /// The first rows of A, whose arithmetic hides the packing of a block of B.
 pub(crate) const PACKING_ROWS: usize = 48;
@@ -45,6 +50,9 @@ pub(crate) const STREAM_C_BYTES: usize = 64 << 10;
 
 /// The panels of B that are packed and prefetched together: few enough for the L2 cache, beside a block of A.
 pub(crate) const BAND_TILES: usize = 4;
+
+/// The steps of k in a band that is used once.
+pub(crate) const BAND_STEPS: usize = 192;
 
 /// The piece of A that is reread while packed panels stream in: long runs of B matter more than a nearer A.
 pub(crate) const STREAMED_A_BYTES: usize = 64 << 10;

@@ -210,8 +210,8 @@ fn careful_stats<T: Element>(values: &[T]) -> Stats {
         }
         stats.first_non_finite.get_or_insert(index);
         stats.nan += usize::from(value.is_nan());
-        stats.positive_infinite += usize::from(value > 0.0);
-        stats.negative_infinite += usize::from(value < 0.0);
+        stats.positive_infinity += usize::from(value > 0.0);
+        stats.negative_infinity += usize::from(value < 0.0);
     }
     let count = values.len() - stats.non_finite();
     if count > 0 {

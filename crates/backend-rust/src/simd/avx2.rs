@@ -64,6 +64,8 @@ impl Vector for F32 {
 
     intrinsics! {
         unsafe fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        unsafe fn splat_pair(from: *const f32) -> Self =
+            Self(_mm256_castpd_ps(_mm256_set1_pd(from.cast::<f64>().read_unaligned())));
         unsafe fn load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
         unsafe fn store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
         unsafe fn stream(self, to: *mut f32) = _mm256_stream_ps(to, self.0);

@@ -49,6 +49,8 @@ impl Vector for F32 {
 
     intrinsics! {
         unsafe fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        unsafe fn splat_pair(from: *const f32) -> Self =
+            Self(_mm512_castpd_ps(_mm512_set1_pd(from.cast::<f64>().read_unaligned())));
         unsafe fn load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
         unsafe fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
         unsafe fn stream(self, to: *mut f32) = _mm512_stream_ps(to, self.0);
@@ -92,6 +94,7 @@ impl Vector for F64 {
 
     intrinsics! {
         unsafe fn splat(value: f64) -> Self = Self(_mm512_set1_pd(value));
+        unsafe fn splat_pair(from: *const f64) -> Self = Self(_mm512_broadcast_f64x2(_mm_loadu_pd(from)));
         unsafe fn load(from: *const f64) -> Self = Self(_mm512_loadu_pd(from));
         unsafe fn store(self, to: *mut f64) = _mm512_storeu_pd(to, self.0);
         unsafe fn stream(self, to: *mut f64) = _mm512_stream_pd(to, self.0);

@@ -72,6 +72,13 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
         unsafe { Self::splat(Self::Scalar::default()) }
     }
 
+    /// The two elements at `from`, over and over.
+    #[inline(always)]
+    unsafe fn splat_pair(from: *const Self::Scalar) -> Self {
+        // SAFETY: the caller's promise; the array has all the lanes.
+        unsafe { Self::load([*from.cast::<[Self::Scalar; 2]>(); MAX_LANES / 2].as_ptr().cast()) }
+    }
+
     /// Stores past the caches, where the instruction set can. `to` must be aligned to the whole vector, and
     /// [`finish_streaming`] must follow before anyone reads it.
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! Seeded comparisons with the reference over random shapes, strides, transposes and options.
 
 use fastrand::Rng;
-use polyblas_backend::Call;
+use polyblas_backend::{Backend, Call};
+use polyblas_conformance::{Verdict, Workload};
 use polyblas_reference::ReferenceBackend;
 use polyblas_rust::Isa;
 
@@ -106,4 +107,43 @@ fn many_more_gemms_agree_with_the_reference() {
 #[test]
 fn elementwise_ops_agree_with_the_reference() {
     agrees_with_the_reference(400, elementwise);
+}
+
+/// Each is past a limit of some cache, and takes a path that no smaller call does.
+#[test]
+#[ignore = "takes seconds; ci/instruction-sets runs it"]
+fn calls_that_outgrow_the_caches_agree_with_the_reference() {
+    let lines = [
+        "gemm f64 m=1101 n=261 k=300 beta=1",
+        "gemm f64 m=1101 n=257 k=300 a=t b=t bias=per_row",
+        "gemm f32 m=1090 n=500 k=260 lda=1024 alpha=2",
+        "gemm f32 m=1090 n=500 k=260 a_type=f16",
+        "gemm f32 m=9 n=2101 k=530 beta=1",
+        "gemm f32 m=2 n=2101 k=530",
+        "gemm f32 m=5 n=2101 k=530 b=packed",
+        "gemm f64 m=2 n=1101 k=530 b=packed",
+        "gemm f32 m=6 n=53 k=4099 b=t beta=1",
+        "scal f32 n=2100003 alpha=3",
+        "scal bf16 n=4200001 alpha=3",
+        "axpy f64 n=1100001 alpha=-2",
+        "axpy f32 m=700 n=3001 ldy=3003 alpha=-2",
+    ];
+    for line in lines {
+        let call: Call = line.parse().unwrap();
+        let expected = run(&call, &ReferenceBackend, Data::SmallIntegers, 0);
+        for (isa, threads) in Isa::available().flat_map(|isa| [(isa, 1), (isa, 3)]) {
+            let backend = backend(isa, threads);
+            assert!(
+                run(&call, &backend, Data::SmallIntegers, 1) == expected,
+                "{backend:?} differs on: {call}"
+            );
+        }
+    }
+    for (isa, line) in Isa::available()
+        .flat_map(|isa| ["dot f32 n=2100003", "stats f64 n=1100001"].map(|line| (isa, line)))
+    {
+        let backend: &dyn Backend = &backend(isa, 3);
+        let verdict = Workload::new(&line.parse().unwrap(), None).unwrap().check(&backend).unwrap();
+        assert!(matches!(verdict, Verdict::Right { .. }), "{isa} on {line}: {verdict:?}");
+    }
 }

@@ -7,7 +7,7 @@ use crate::backend;
 use crate::operands::{Data, run};
 
 /// Each is large enough to be shared, and takes another path.
-const CALLS: [&str; 24] = [
+const CALLS: [&str; 27] = [
     "gemm f32 m=100 n=70 k=90",
     "gemm f32 m=150 n=515 k=300 beta=0.3",
     "gemm f64 m=260 n=49 k=600 alpha=0.7",
@@ -15,6 +15,9 @@ const CALLS: [&str; 24] = [
     "gemm f32 m=40 n=700 k=400",
     "gemm f32 m=16 n=600 k=300 b=t beta=1",
     "gemm f32 m=4 n=500 k=700 b=t",
+    "gemm f32 m=7 n=301 k=2501 b=t alpha=0.7",
+    "gemm f32 m=2 n=1000 k=300 b=packed",
+    "gemm f64 m=1100 n=130 k=260 a=t",
     "gemm f64 m=1 n=400 k=900 b=t",
     "gemm f32 m=1 n=3001 k=103 alpha=1.5",
     "gemm f32 m=7 n=5003 k=50 beta=2",

@@ -1,5 +1,6 @@
 //! Jobs made from views.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use half::{bf16, f16};
@@ -24,6 +25,13 @@ pub struct Factor<'a, T> {
     half_type: Option<DType>,
     is_packed: bool,
     borrow: PhantomData<&'a T>,
+}
+
+impl<T> fmt::Debug for Factor<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_packed { "packed factor" } else { "factor" };
+        write!(f, "{kind} of {}", self.layout.dimensions())
+    }
 }
 
 macro_rules! factors {

@@ -159,7 +159,7 @@ impl Pool {
     }
 
     /// Caffe's rounding: `Ceil` if any pad is nonzero, otherwise `Full`.
-    pub fn caffe(self) -> Self {
+    pub fn caffe_rounding(self) -> Self {
         Self { rounding: RoundingRule::Caffe, ..self }
     }
 

@@ -173,7 +173,7 @@ fn window(kind: PoolKind, fields: &mut Fields<'_>) -> Result<Pool> {
         .unwrap_or(pool);
     pool = fields.optional("pad", |text| padded(pool, text))?.unwrap_or(pool);
     let rounded = fields.optional("rounding", |word| match word {
-        "caffe" => Ok(pool.caffe()),
+        "caffe" => Ok(pool.caffe_rounding()),
         word => ROUNDINGS
             .value(word)
             .map(|rounding| pool.rounding(rounding))

@@ -87,11 +87,12 @@ fn caffe_counts_as_its_pooling_layer_does() {
         if pad > 0 && (windows - 1.0) * stride as f64 >= (input + pad) as f64 {
             windows -= 1.0;
         }
-        let output = axis_of(&pool_of(numbers).caffe(), input).map_or(0, |axis| axis.output);
+        let output =
+            axis_of(&pool_of(numbers).caffe_rounding(), input).map_or(0, |axis| axis.output);
         assert_eq!(output, windows as usize, "{numbers:?}");
     }
     // A pad on one axis makes both of them drop a window that starts outside.
-    let pool = Pool::max([1, 2]).stride([2, 2]).caffe();
+    let pool = Pool::max([1, 2]).stride([2, 2]).caffe_rounding();
     assert_eq!(pool.output_shape([1, 1, 6, 5]).unwrap(), [1, 1, 4, 3]);
     assert_eq!(pool.pad([0, 1]).output_shape([1, 1, 6, 5]).unwrap(), [1, 1, 3, 3]);
 }

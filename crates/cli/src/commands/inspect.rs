@@ -92,7 +92,7 @@ pub fn run(args: &Inspect, out: &mut Output) -> Result<(), Failure> {
     out.json(&Contents {
         file: &file,
         format: snapshot.format(),
-        writer: snapshot.writer().map(|version| version.to_string()),
+        writer: snapshot.written_by().map(|version| version.to_string()),
         schema: snapshot.schema(),
         checked: snapshot.is_checked(),
         metadata: snapshot.metadata(),

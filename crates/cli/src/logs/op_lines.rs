@@ -1,12 +1,19 @@
 //! Finds an op line among other text.
 
-use polyblas::Call;
+use polyblas::backend::Op;
+use polyblas::{Call, DType};
 
 use super::record::{Fault, FaultKind};
 
-const OPS: [&str; 9] =
-    ["gemm", "copy", "scal", "fill", "axpy", "dot", "stats", "pool", "pool_backward"];
-const TYPES: [&str; 4] = ["f32", "f64", "f16", "bf16"];
+/// Whether `word` is the name of an op, as `is_same` compares them.
+fn is_op(word: &str, is_same: fn(&str, &str) -> bool) -> bool {
+    Op::NAMES.iter().any(|name| is_same(name, word))
+}
+
+/// The same for an element type.
+fn is_type(word: &str, is_same: fn(&str, &str) -> bool) -> bool {
+    DType::ELEMENTS.iter().any(|dtype| is_same(dtype.name(), word))
+}
 
 /// The text before a comment.
 pub fn uncommented(line: &str) -> &str {
@@ -16,7 +23,7 @@ pub fn uncommented(line: &str) -> &str {
 /// The call on a line, which may follow a timestamp or another prefix.
 pub fn read(line: &str) -> Result<Option<Call>, Fault> {
     let words: Vec<&str> = uncommented(line).split_whitespace().collect();
-    let is_start = |pair: &[&str]| OPS.contains(&pair[0]) && TYPES.contains(&pair[1]);
+    let is_start = |pair: &[&str]| is_op(pair[0], str::eq) && is_type(pair[1], str::eq);
     let Some(start) = words.windows(2).position(is_start) else {
         let parsed = resembles_op_line(&words).then(|| words.join(" ").parse::<Call>());
         return parsed
@@ -35,9 +42,7 @@ pub fn read(line: &str) -> Result<Option<Call>, Fault> {
 
 /// Whether it is an op line with a slip in its op or its type.
 fn resembles_op_line(words: &[&str]) -> bool {
-    let has = |at: usize, known: &[&str]| {
-        let word = words.get(at).copied().unwrap_or_default();
-        known.iter().any(|known| known.eq_ignore_ascii_case(word))
-    };
-    (has(0, &OPS) || has(1, &TYPES)) && words.iter().any(|word| word.contains('='))
+    let word = |at: usize| words.get(at).copied().unwrap_or_default();
+    (is_op(word(0), str::eq_ignore_ascii_case) || is_type(word(1), str::eq_ignore_ascii_case))
+        && words.iter().any(|word| word.contains('='))
 }

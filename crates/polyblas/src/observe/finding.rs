@@ -89,7 +89,7 @@ impl fmt::Display for NonFinite {
         let site = Site(self.label(), &self.call, &self.backend);
         write!(f, "{site}: {role} {operand} is not finite ({origin}): ")?;
         if self.shape.is_empty() {
-            return f.write_str(match (stats.nan, stats.positive_infinite) {
+            return f.write_str(match (stats.nan, stats.positive_infinity) {
                 (0, 0) => "it is -inf",
                 (0, _) => "it is +inf",
                 _ => "it is NaN",
@@ -99,8 +99,8 @@ impl fmt::Display for NonFinite {
             f,
             "{} NaN, {} +inf and {} -inf among {} values, the first at index {}",
             stats.nan,
-            stats.positive_infinite,
-            stats.negative_infinite,
+            stats.positive_infinity,
+            stats.negative_infinity,
             self.shape.iter().product::<usize>(),
             self.first_index()
         )?;

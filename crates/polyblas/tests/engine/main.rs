@@ -8,6 +8,8 @@ mod mocks;
 mod ops;
 mod routing;
 mod settings;
+#[cfg(feature = "rust")]
+mod shortcuts;
 
 use polyblas::{Call, Engine, ErrorKind, Result};
 

@@ -69,7 +69,7 @@ fn a_bad_input_stops_the_op_before_it_writes() {
     let result = gemm(1.0, [1.0, 1.0, INF, NAN], 0.0, &mut c);
     let found = found(result, "a", Origin::CameIn);
     let stats = found.stats();
-    assert_eq!((stats.nan, stats.positive_infinite), (1, 1));
+    assert_eq!((stats.nan, stats.positive_infinity), (1, 1));
     assert_eq!((found.first_position(), c), (vec![1, 0], [7.0; 4]));
 }
 

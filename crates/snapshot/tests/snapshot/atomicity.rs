@@ -96,7 +96,7 @@ fn of_simultaneous_saves_one_wins_whole() {
 fn saving_over_the_open_source_is_safe() {
     let scratch = Scratch::new();
     let source = scratch.round_trip(Writer::new().tensor("x", &[3], &[1f32, 2.0, 3.0]));
-    let copy = scratch.round_trip(Writer::new().copy(&source, "x"));
+    let copy = scratch.round_trip(Writer::new().tensor_from(&source, "x"));
     assert_eq!(values::<f32>(&copy, "x"), [1.0, 2.0, 3.0]);
     save_generation(&scratch.path, 1).unwrap();
     assert_eq!(values::<f32>(&source, "x"), [1.0, 2.0, 3.0]);

@@ -44,7 +44,7 @@ fn no_flipped_bit_goes_unnoticed() {
 
 #[test]
 fn a_mismatch_names_the_tensor_and_spares_the_others() {
-    // Both sides of the size from which a second thread hashes.
+    // Both sides of the size from which a second thread helps.
     for len in [5, 5 << 20] {
         let (scratch, data) = (Scratch::new(), vec![2u8; len]);
         let writer = Writer::new().tensor("good", &[1], &[1u8]).tensor("bad", &[len], &data);
@@ -60,7 +60,8 @@ fn a_mismatch_names_the_tensor_and_spares_the_others() {
         assert_eq!(summary.checksum(), Checksum::Mismatch);
         assert_eq!(summary.statistics().unwrap().max(), Some(3.0));
 
-        let copied = Writer::new().copy(&snapshot, "bad").save(scratch.folder.path().join("copy"));
+        let copied =
+            Writer::new().tensor_from(&snapshot, "bad").save(scratch.folder.path().join("copy"));
         assert_fails(copied, mismatch, "model.safetensors");
         assert!(scratch.litter().is_empty());
 
@@ -139,6 +140,17 @@ fn a_newer_format_names_both_versions_whatever_else_changed() {
         let opened = Scratch::new().open_bytes(&handmade(&format!("{{{metadata}{rest}}}"), &[]));
         let error = assert_fails(opened, ErrorKind::NewerFormat, "format 2 (from polyblas 4.5.6)");
         assert!(error.to_string().contains("up to format 1") && !error.is_damage());
+    }
+}
+
+#[test]
+fn a_read_that_fails_on_either_thread_fails_the_load() {
+    let (scratch, data) = (Scratch::new(), vec![2u8; 2 << 20]);
+    let snapshot = scratch.round_trip(Writer::new().tensor("x", &[data.len()], &data));
+    let file = File::options().write(true).open(&scratch.path).unwrap();
+    for len in (0..data.len() as u64).rev().step_by(100_000) {
+        file.set_len(len).unwrap();
+        assert_fails(snapshot.load::<u8>("x"), ErrorKind::Truncated, "shrank");
     }
 }
 

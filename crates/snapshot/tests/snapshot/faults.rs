@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use polyblas_snapshot::ErrorKind;
+use polyblas_snapshot::{ErrorKind, Snapshot, Writer};
 
 use crate::support::{
     Scratch, assert_fails, child_path, report_of, rerun, save_generation, whole_generation,
@@ -107,6 +107,50 @@ fn a_full_or_failing_disk_leaves_a_whole_file() {
         assert_eq!(whole_generation(&scratch.path), generation, "{fault}");
         assert!(scratch.litter().is_empty(), "{fault}");
     }
+}
+
+/// A large file is flushed by another thread while it is written. The system tells only that thread of a lost write.
+#[test]
+#[ignore = "needs strace"]
+fn a_failure_of_an_early_flush_fails_the_save() {
+    if let Some(path) = child_path() {
+        let saved = Writer::new().tensor("large", &[40 << 20], &vec![7u8; 40 << 20]).save(path);
+        return eprintln!("{}", saved.map_or_else(|error| error.to_string(), |()| "saved".into()));
+    }
+    let scratch = Scratch::new();
+    let (report, _) = save_under_strace(&scratch, "inject=fdatasync:error=EIO:when=1");
+    assert!(report.contains("flush the new file to disk: Input/output"), "{report}");
+    assert_eq!(whole_generation(&scratch.path), 1);
+    assert!(scratch.litter().is_empty());
+}
+
+/// The parent has started a thread for its reads, which the child lacks.
+#[test]
+fn a_forked_child_loads_from_its_parents_snapshot() {
+    let scratch = Scratch::new();
+    // In a process of its own, so that no other test's thread holds a lock at the fork.
+    if child_path().is_none() {
+        return assert_eq!(report_of(&mut rerun(&[], &scratch.path)), "done\n");
+    }
+    let values = Vec::from_iter(0..1_300_001u32);
+    Writer::new().tensor("x", &[values.len()], &values).save(&scratch.path).unwrap();
+    let snapshot = Snapshot::open(&scratch.path).unwrap();
+    let loads = |snapshot: &Snapshot| snapshot.load::<u32>("x").is_ok_and(|x| x.data() == values);
+    assert!(loads(&snapshot));
+    let mut status = -1;
+    // SAFETY: the child only loads and exits, and the alarm ends it if it hangs.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(30);
+            let is_right = loads(&snapshot);
+            drop(snapshot);
+            libc::_exit(i32::from(!is_right));
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    assert_eq!(status, 0);
+    eprintln!("done");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use half::f16;
 use polyblas_snapshot::{
-    Checksum, Dtype, Element, Error, ErrorKind, Migrations, Result, Snapshot, Step, Tensor, Writer,
+    Checksum, DType, Element, Error, ErrorKind, Migrations, Result, Snapshot, Step, Tensor, Writer,
 };
 
 use crate::support::{Scratch, assert_fails, values};
@@ -42,7 +42,8 @@ fn files_of_every_schema_load_alike_and_can_be_rewritten() {
     for writer in writers {
         let scratch = Scratch::new();
         let old = scratch.round_trip(writer).migrate(&migrations).unwrap();
-        let rewrite = Writer::new().schema(old.schema()).copy(&old, "q").copy(&old, "k");
+        let rewrite =
+            Writer::new().schema(old.schema()).tensor_from(&old, "q").tensor_from(&old, "k");
         let new = scratch.round_trip(rewrite).migrate(&migrations).unwrap();
         for snapshot in [old, new] {
             let listed: Vec<_> = snapshot.tensors().map(|t| (t.name(), t.shape())).collect();
@@ -173,7 +174,7 @@ fn an_edit_that_does_not_fit_is_refused_and_changes_nothing() {
     use ErrorKind::{InvalidArgument as Invalid, NoSuchTensor, WrongType};
     let writer = Writer::new().tensor("m", &[2, 3], &[0u8; 6]).tensor("v", &[2], &[0u8; 2]).raw(
         "packed",
-        Dtype::F4,
+        DType::F4,
         &[2, 2],
         &[0; 2],
     );

@@ -52,7 +52,7 @@ fn every_type_travels_from_python_and_back() {
         typed!(float8::F8E4M3: |n| float8::F8E4M3::from_f32(n.into()));
         typed!(float8::F8E5M2: |n| float8::F8E5M2::from_f32(n.into()));
     }
-    let ours = rest.into_iter().fold(both.1, |ours, name| ours.copy(&theirs, name));
+    let ours = rest.into_iter().fold(both.1, |ours, name| ours.tensor_from(&theirs, name));
     ours.save(&scratch.path).unwrap();
     python("compare", &scratch);
 }

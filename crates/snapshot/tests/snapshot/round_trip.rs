@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use polyblas_snapshot::{Dtype, Element, ErrorKind, FORMAT, Writer};
+use polyblas_snapshot::{DType, Element, ErrorKind, FORMAT, Writer};
 
 use crate::support::{Scratch, assert_fails, handmade, values};
 
@@ -23,7 +23,7 @@ fn every_type_keeps_every_bit() {
         fastrand::Rng::with_seed(1).fill(bytemuck::cast_slice_mut(&mut bits));
         let (scratch, saved) = (Scratch::new(), bits.map(from_bits));
         let snapshot = scratch.round_trip(Writer::new().tensor("x", &[2, 3, 100], &saved));
-        assert_eq!(snapshot.tensor("x").unwrap().dtype().to_string(), name);
+        assert_eq!(snapshot.info("x").unwrap().dtype().to_string(), name);
         let loaded = snapshot.load::<T>("x").unwrap();
         assert_eq!(loaded.shape(), [2, 3, 100]);
         let bytes: &[u8] = bytemuck::cast_slice(&bits);
@@ -57,7 +57,7 @@ fn any_nonzero_byte_loads_as_true() {
     let mask: Vec<_> = (0..300_000).map(|i| i % 3 == 0).collect();
     let writer = Writer::new().tensor("mask", &[mask.len()], &mask).raw(
         "odd",
-        Dtype::Bool,
+        DType::Bool,
         &[4],
         &[0, 1, 2, 255],
     );
@@ -89,7 +89,7 @@ fn metadata_without_tensors_comes_back_with_the_versions() {
     assert_eq!(*snapshot.metadata(), [("note".into(), "é\n".into())].into());
     assert_eq!(snapshot.tensors().len(), 0);
     assert_eq!((snapshot.format(), snapshot.schema()), (Some(FORMAT), 9));
-    assert_eq!(snapshot.writer().unwrap().to_string(), env!("CARGO_PKG_VERSION"));
+    assert_eq!(snapshot.written_by().unwrap().to_string(), env!("CARGO_PKG_VERSION"));
     assert!(snapshot.is_checked());
 }
 
@@ -102,7 +102,7 @@ fn a_plain_misaligned_file_opens_as_schema_0_and_says_it_is_unchecked() {
         let bytes = handmade(&header, &[&[7][..], &1.5f64.to_le_bytes()].concat());
         let snapshot = Scratch::new().open_bytes(&bytes).unwrap();
         assert_eq!(values::<f64>(&snapshot, "x"), [1.5]);
-        assert_eq!((snapshot.format(), snapshot.writer()), (None, None));
+        assert_eq!((snapshot.format(), snapshot.written_by()), (None, None));
         assert_eq!(snapshot.to_string(), "plain safetensors, schema 0, unchecked");
     }
 }
@@ -195,8 +195,8 @@ fn a_bad_save_names_its_cause_and_writes_nothing() {
         (new().tensor("w", &[2, 2], &[1u8; 3]), "4 elements, but the buffer has 3"),
         (new().tensor::<u8>("w", &[usize::MAX, 2], &[]), "too large"),
         (new().tensor::<u8>("w", &[usize::MAX, 2, 0], &[]), "too large"),
-        (new().raw("w", Dtype::F4, &[3], &[0, 0]), "whole bytes"),
-        (new().raw("w", Dtype::F32, &[1], &[0]), "4 bytes, but the buffer has 1"),
+        (new().raw("w", DType::F4, &[3], &[0, 0]), "whole bytes"),
+        (new().raw("w", DType::F32, &[1], &[0]), "4 bytes, but the buffer has 1"),
         (new().tensor_with("w", &[2], || Ok::<_, Infallible>([1u8])), "buffer has 1"),
         (one("w").tensor("w", &[1], &[1f32]), "added twice"),
         (one("__metadata__"), "reserves this name"),

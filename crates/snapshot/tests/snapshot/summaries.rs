@@ -1,4 +1,4 @@
-use polyblas_snapshot::{Dtype, Element, Statistics, Writer};
+use polyblas_snapshot::{DType, Element, Statistics, Writer};
 
 use crate::support::Scratch;
 
@@ -52,9 +52,9 @@ fn extreme_values_neither_overflow_nor_vanish() {
 
 #[test]
 fn packed_types_have_statistics_where_their_packing_is_known() {
-    let writer = Writer::new().raw("four", Dtype::F4, &[4], &[0x71, 0xa0]).raw(
+    let writer = Writer::new().raw("four", DType::F4, &[4], &[0x71, 0xa0]).raw(
         "six",
-        Dtype::F6E2M3,
+        DType::F6E2M3,
         &[4],
         &[1, 2, 3],
     );

@@ -6,7 +6,8 @@ use polyblas_backend::Element;
 
 use super::{CACHE_LINE, PREFETCH_DISTANCE};
 use crate::block::Strided;
-use crate::simd::{Vector, prefetch};
+use crate::level1::map_dense;
+use crate::simd::{Vector, is_half, prefetch};
 
 /// The vectors of C in flight. With eight weights, they fill 16 registers.
 const VECTORS: usize = 4;
@@ -40,19 +41,20 @@ pub(super) unsafe fn combine<V: Vector, E: Element>(job: &Combination<V::Scalar>
                 let (spread, one) = (job.k / 8, V::Scalar::one());
                 let mut beta = job.beta;
                 for first in 0..spread {
-                    add_rows::<V, E, 8, false>(job, first, spread, beta);
+                    add_rows::<V, E, 8>(job, first, spread, beta);
                     beta = one;
                 }
                 let mut step = 8 * spread;
                 if job.k - step >= 4 {
-                    add_rows::<V, E, 4, false>(job, step, 1, beta);
+                    add_rows::<V, E, 4>(job, step, 1, beta);
                     (step, beta) = (step + 4, one);
                 }
                 for step in step..job.k {
-                    if job.alpha.is_one() && beta.is_one() {
-                        add_rows::<V, E, 1, true>(job, step, 1, beta);
+                    if !is_half::<E>() && job.alpha.is_one() && beta.is_one() {
+                        let row = job.b.cast::<V::Scalar>().at(step, 0);
+                        map_dense::<V, V::Scalar, true>(*job.a.at(0, step), row, job.c, job.n);
                     } else {
-                        add_rows::<V, E, 1, false>(job, step, 1, beta);
+                        add_rows::<V, E, 1>(job, step, 1, beta);
                     }
                     beta = one;
                 }
@@ -61,12 +63,12 @@ pub(super) unsafe fn combine<V: Vector, E: Element>(job: &Combination<V::Scalar>
     }
 }
 
-/// Adds `K` rows, `spread` apart, from `step` on. `UNSCALED` says that alpha and `beta` are one.
+/// Adds `K` rows, `spread` apart, from `step` on.
 ///
 /// # Safety
 /// As for [`combine`], and those rows must exist.
 #[inline(always)]
-unsafe fn add_rows<V: Vector, E: Element, const K: usize, const UNSCALED: bool>(
+unsafe fn add_rows<V: Vector, E: Element, const K: usize>(
     job: &Combination<V::Scalar>,
     step: usize,
     spread: usize,
@@ -88,19 +90,14 @@ unsafe fn add_rows<V: Vector, E: Element, const K: usize, const UNSCALED: bool>(
                     for (vector, sum) in sums.iter_mut().enumerate().take($count) {
                         let at = $at + vector * V::LANES;
                         let value = V::$load(b.ptr.offset(row as isize * b.row_stride).add(at) $(, $len)?);
-                        *sum = match (row, UNSCALED) {
-                            (0, true) => weight.mul_add(value, V::$load(c.add(at) $(, $len)?)),
-                            (0, false) => weight.mul(value),
-                            _ => weight.mul_add(value, *sum),
-                        };
+                        *sum = if row == 0 { weight.mul(value) } else { weight.mul_add(value, *sum) };
                     }
                 }
                 for (vector, &sum) in sums.iter().enumerate().take($count) {
                     let c = c.add($at + vector * V::LANES);
-                    let value = match (UNSCALED, reads_c) {
-                        (true, _) => sum,
-                        (false, true) => alpha.mul_add(sum, beta.mul(V::$load(c $(, $len)?))),
-                        (false, false) => alpha.mul(sum),
+                    let value = match reads_c {
+                        true => alpha.mul_add(sum, beta.mul(V::$load(c $(, $len)?))),
+                        false => alpha.mul(sum),
                     };
                     value.$store(c $(, $len)?);
                 }

@@ -5,6 +5,7 @@
 mod ahead;
 mod combine;
 mod dots;
+mod pairs;
 mod runs;
 mod small;
 mod tile;
@@ -108,6 +109,8 @@ pub(crate) struct Kernels<S> {
     pub tile_cols: usize,
     pub block_bytes: usize,
     pub small: unsafe fn(&Small<S>),
+    /// It also takes the number of rows.
+    pub pairs: unsafe fn(&Dots<S>, usize),
     /// Computes whole tiles across [`TILE_ROWS`] dense rows of A, and packs their B into the run's `panel`.
     pub packing_tiles: TileKernel<S>,
     tiles: [TileKernels<S>; TILE_ROWS],
@@ -197,6 +200,7 @@ impl<S: Scalar> Kernels<S> {
             tile_cols,
             block_bytes: block_bytes(size_of::<V>()),
             small: small::<V>,
+            pairs: pairs::pairs::<V>,
             packing_tiles,
             tiles,
             double_tiles,

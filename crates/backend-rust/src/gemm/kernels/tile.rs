@@ -205,13 +205,13 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
             if output.relu {
                 each_sum!(self, |sum, _, _| V::zero().max(sum));
             }
-            for row in 0..ROWS {
+            for (row, start) in c.into_iter().enumerate() {
                 if row == rows {
                     break;
                 }
                 for vector in 0..VECTORS {
                     let (sum, to) =
-                        (self.sums[row][vector], c[row].add(self.col(vector)).cast_mut());
+                        (self.sums[row][vector], start.add(self.col(vector)).cast_mut());
                     if EDGE == MASKED && vector == VECTORS - 1 {
                         sum.store_tail(to, self.tail)
                     } else {
