@@ -16,7 +16,8 @@
 //! - Views check their bounds when they are made. After that, no call can reach outside them.
 //! - Every backend keeps one contract, so the [`Engine`] is free to choose. What one declines falls back to the next,
 //!   and [`Engine::explain`] says why. That happens while planning: an error while running is final.
-//! - The engine has no cache and no lock. It asks the backends on every call, which costs a few nanoseconds.
+//! - The engine has no cache and no lock. It asks the backends on every call, which costs a few nanoseconds. Where
+//!   `rust` is the first, calls that take no longer than that go straight to its kernels.
 //! - The [`Trace`] and the [`Guard`] watch every call, whichever backend runs it. With both off they cost one branch.
 //! - Cargo features choose the backends: `rust` (the default), `mkl`, `mkl-static`, `onednn` and `cuda`. Vendor
 //!   libraries load at run time, so one binary starts with or without them. The `reference` backend is always there.

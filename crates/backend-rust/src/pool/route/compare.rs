@@ -114,6 +114,15 @@ pub(super) unsafe fn channels<V: PoolVector, I: PoolIndex>(
                         #[inline(always)]
                         || run.add::<V::Words>(true, [3, 3]),
                     ),
+                    // These are cut by the edge of a tile.
+                    (true, [2, 3]) => V::enter(
+                        #[inline(always)]
+                        || run.add::<V::Words>(true, [2, 3]),
+                    ),
+                    (true, [1, 3]) => V::enter(
+                        #[inline(always)]
+                        || run.add::<V::Words>(true, [1, 3]),
+                    ),
                     (_, taps) => V::enter(
                         #[inline(always)]
                         || run.add::<V::Words>(adds, taps),
