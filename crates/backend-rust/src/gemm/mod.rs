@@ -1,12 +1,14 @@
 //! Matrix products.
 //!
 //! From the outside in: this file turns a call into raw [`Product`]s, and runs small ones at once. `share` cuts a
-//! product into tasks. `path` chooses an algorithm, whose driver is in `blocked` or `thin`. The drivers cover C
-//! through `sweep` and `grid`, which call `kernels`, with block sizes from `tuning`.
+//! product into tasks, which `partition` lays over C. `path` chooses an algorithm, whose driver is in `blocked` or
+//! `thin`. The drivers cover C through `sweep` and `grid`, which call `kernels`, with block sizes from
+//! `tuning`.
 
 mod blocked;
 mod grid;
 mod kernels;
+mod partition;
 mod path;
 mod product;
 mod share;

@@ -3,9 +3,10 @@
 use polyblas_backend::{Result, Scalar};
 
 use super::kernels::{GROUP_COLS, Kernels, Small, TILE_ROWS};
-use super::path::{Algorithm, Path, oriented};
+use super::partition::Partition;
+use super::path::{Path, oriented};
 use super::product::{Matrix, Product, padded};
-use super::tuning::{SPLIT_OUTPUT, SPLIT_PARTS, SPLIT_STEPS, STAGED_BYTES, WORK_PER_THREAD};
+use super::tuning::{SPLIT_OUTPUT, SPLIT_PARTS, SPLIT_STEPS, STAGED_BYTES};
 use crate::block::Strided;
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
@@ -56,45 +57,15 @@ impl<S: Scalar> Team<'_, S> {
             // SAFETY: the caller's promise.
             return unsafe { run_block(product.get(), &path, self.kernels) };
         }
-        let (rows, cols) = self.partition(product.get(), &path);
-        self.workers.run(self.threads, rows.len() * cols.len(), |task| {
-            let block =
-                product.get().block(rows.get(task % rows.len()), cols.get(task / rows.len()));
+        let granule = column_granule(product.get(), self.kernels);
+        let partition = Partition::new(product.get(), &path, self.threads, granule);
+        self.workers.run(self.threads, partition.tasks(), |task| match partition.get(task) {
+            (rows, cols) if rows.is_empty() || cols.is_empty() => Ok(()),
             // SAFETY: the caller's promise; each task has its own block of C.
-            unsafe { run_block(&block, &path, self.kernels) }
+            (rows, cols) => unsafe {
+                run_block(&product.get().block(rows, cols), &path, self.kernels)
+            },
         })
-    }
-
-    /// The grid of blocks that ends soonest, then cut finer where that is free, so that a slow core holds up less.
-    fn partition(self, product: &Product<S>, path: &Path) -> (Pieces, Pieces) {
-        let (m, n, granule) = (product.m, product.n, column_granule(product, self.kernels));
-        // Each task reads or packs its own A and B, at the cost of this many more columns and rows.
-        let (a_cost, b_cost) = match path.algorithm {
-            Algorithm::Blocks { packs_b: false } => (4, 1),
-            _ if product.a.has_dense_rows() => (9, 12),
-            _ => (12, 12),
-        };
-        let grid = |row_parts, col_parts| {
-            (
-                Pieces::count(m, row_parts, if m > 64 { TILE_ROWS } else { 1 }),
-                Pieces::count(n, col_parts, granule),
-            )
-        };
-        let time = |(rows, cols): &(Pieces, Pieces)| {
-            (rows.longest() + b_cost).saturating_mul(cols.longest() + a_cost)
-        };
-        let grids = (1..=self.threads).map(|col_parts| grid(self.threads / col_parts, col_parts));
-        let (mut rows, mut cols) = grids.min_by_key(time).unwrap_or(grid(1, 1));
-        let mut work = product.work() / self.threads;
-        while rows.len() * cols.len() < 8 * self.threads && work >= 64 * WORK_PER_THREAD {
-            (rows, cols) = match (rows.longest() / b_cost, cols.longest() / a_cost) {
-                (high, wide) if high.max(wide) < 64 => break,
-                (high, wide) if high > wide => grid(2 * rows.len(), cols.len()),
-                _ => grid(rows.len(), 2 * cols.len()),
-            };
-            work /= 2;
-        }
-        (rows, cols)
     }
 
     /// Gives each task a part of k. The parts are the same for every thread count, and are added in order.

@@ -72,3 +72,9 @@ pub(crate) const SPLIT_PARTS: usize = 32;
 
 /// The multiply-adds, times the bytes of a scalar, that repay handing work to one more thread: about a microsecond.
 pub(crate) const WORK_PER_THREAD: usize = 250_000;
+
+/// The same for a piece of a thread's block, which exists only to be taken over by a faster thread.
+pub(crate) const WORK_PER_PIECE: usize = 4 * WORK_PER_THREAD;
+
+/// A block is cut into pieces until reading its operands again costs one part in so many.
+pub(crate) const CUT_SHARE: usize = 28;

@@ -1,0 +1,137 @@
+//! Which blocks of C the tasks of a product compute.
+//!
+//! Each thread has one block. Cores differ in speed and threads wake late, so where that is cheap a block ends in a few
+//! ever smaller pieces, which a thread that is done takes over.
+
+use std::ops::Range;
+
+use polyblas_backend::Scalar;
+
+use super::kernels::TILE_ROWS;
+use super::path::{Algorithm, Path};
+use super::product::Product;
+use super::tuning::{CUT_SHARE, WORK_PER_PIECE};
+use crate::pieces::Pieces;
+
+/// The fractions of a block that its last pieces have, as divisors, by how many cuts it can afford.
+const TAILS: [&[usize]; 5] = [&[], &[8], &[8, 16], &[4, 8, 16], &[4, 8, 16, 32]];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cuts {
+    BetweenRows,
+    BetweenColumns,
+}
+
+pub(super) struct Partition {
+    rows: Pieces,
+    cols: Pieces,
+    cuts: Cuts,
+    /// What pieces start at multiples of.
+    granule: usize,
+    tail: &'static [usize],
+}
+
+impl Partition {
+    /// The grid of blocks that ends soonest. Their columns start at multiples of `col_granule`.
+    pub fn new<S: Scalar>(
+        product: &Product<S>,
+        path: &Path,
+        threads: usize,
+        col_granule: usize,
+    ) -> Self {
+        let Product { m, n, .. } = *product;
+        // Each task reads or packs its own A and B, at the cost of this many more columns and rows.
+        let (a_cost, b_cost) = match path.algorithm {
+            Algorithm::Blocks { packs_b: false } => (4, 1),
+            _ if product.a.has_dense_rows() => (9, 12),
+            _ => (12, 12),
+        };
+        let grid = |row_parts, col_parts| {
+            (
+                Pieces::count(m, row_parts, if m > 64 { TILE_ROWS } else { 1 }),
+                Pieces::count(n, col_parts, col_granule),
+            )
+        };
+        let time = |(rows, cols): &(Pieces, Pieces)| {
+            (rows.longest() + b_cost).saturating_mul(cols.longest() + a_cost)
+        };
+        let grids = (1..=threads).map(|col_parts| grid(threads / col_parts, col_parts));
+        let (rows, cols) = grids.min_by_key(time).unwrap_or(grid(1, 1));
+
+        let (high, wide) = (rows.longest() / b_cost, cols.longest() / a_cost);
+        let (cuts, granule) = match high > wide {
+            true => (Cuts::BetweenRows, TILE_ROWS),
+            false => (Cuts::BetweenColumns, col_granule),
+        };
+        let work = product.work() / threads;
+        let affordable = TAILS.iter().take(high.max(wide) / CUT_SHARE + 1);
+        let worthwhile = affordable.take_while(|tail| {
+            tail.last()
+                .is_none_or(|divisor| work / divisor >= WORK_PER_PIECE)
+        });
+        Self { rows, cols, cuts, granule, tail: worthwhile.last().unwrap_or(&TAILS[0]) }
+    }
+
+    fn blocks(&self) -> usize {
+        self.rows.len() * self.cols.len()
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.blocks() * (self.tail.len() + 1)
+    }
+
+    /// The rows and columns of a task, which may be empty. Threads take tasks from both ends, so the largest are there.
+    pub fn get(&self, task: usize) -> (Range<usize>, Range<usize>) {
+        let rank = (2 * task).min(2 * (self.tasks() - task) - 1);
+        let (piece, block) = (rank / self.blocks(), rank % self.blocks());
+        let (rows, cols) =
+            (self.rows.get(block % self.rows.len()), self.cols.get(block / self.rows.len()));
+        match self.cuts {
+            Cuts::BetweenRows => (self.piece(rows, piece), cols),
+            Cuts::BetweenColumns => (rows, self.piece(cols, piece)),
+        }
+    }
+
+    fn piece(&self, block: Range<usize>, index: usize) -> Range<usize> {
+        if self.tail.is_empty() {
+            return block;
+        }
+        let granules = block.len().div_ceil(self.granule);
+        let end_of = |piece: usize| {
+            let later = self.tail[piece..].iter().map(|divisor| (granules + divisor / 2) / divisor);
+            (block.start + (granules - later.sum::<usize>()) * self.granule).min(block.end)
+        };
+        index.checked_sub(1).map_or(block.start, end_of)..end_of(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_cover_each_element_once() {
+        for (m, n) in [(1, 1), (5, 17), (13, 300), (200, 33), (193, 257)] {
+            for (row_parts, col_parts) in [(1, 2), (2, 1), (3, 1), (2, 4)] {
+                for (cuts, granule) in [(Cuts::BetweenRows, 6), (Cuts::BetweenColumns, 16)] {
+                    for tail in TAILS {
+                        let (rows, cols) =
+                            (Pieces::count(m, row_parts, 6), Pieces::count(n, col_parts, 16));
+                        let counts = coverage(&Partition { rows, cols, cuts, granule, tail }, m, n);
+                        assert_eq!(counts, vec![1; m * n], "{m}x{n} in {row_parts}x{col_parts}");
+                    }
+                }
+            }
+        }
+    }
+
+    fn coverage(partition: &Partition, m: usize, n: usize) -> Vec<u8> {
+        let mut counts = vec![0; m * n];
+        for (rows, cols) in (0..partition.tasks()).map(|task| partition.get(task)) {
+            for row in rows {
+                counts[row * n..][..n][cols.clone()].iter_mut().for_each(|count| *count += 1);
+            }
+        }
+        counts
+    }
+}
