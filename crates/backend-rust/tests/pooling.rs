@@ -239,7 +239,19 @@ fn random_call(rng: &mut Rng, elements: usize) -> Call {
 }
 
 /// Calls that take several tiles, or more scratch for one window than there is.
-const LARGE: [&str; 27] = [
+const LARGE: [&str; 39] = [
+    "pool f32 avg_exclude_pad shape=1x5x300x290 kernel=4x4 stride=2x2 pad=1x1",
+    "pool f32 max shape=2x21x40x36 kernel=4x4",
+    "pool f32 max shape=1x19x20x35 kernel=9x9 stride=1x1 pad=4x4 indices=i64",
+    "pool f64 max shape=1x3x9x21x33 kernel=2x2x3 stride=2x1x2 dilation=1x2x2 indices=i32",
+    "pool f32 max shape=2x75x7x7 kernel=global",
+    "pool f32 avg_exclude_pad shape=2x530x7x7 kernel=global layout=nhwc",
+    "pool f32 max shape=2x75x7x7 kernel=global indices=i64",
+    "pool f64 max shape=1x37x5x9 kernel=global indices=i32",
+    "pool f32 max shape=1x2100x6x7 kernel=global layout=nhwc indices=i64",
+    "pool f32 max shape=1x270x13x14 kernel=6x7 rounding=ceil layout=nhwc",
+    "pool f32 max shape=3x70x7x7 kernel=3x3 stride=1x1 pad=1x1 indices=i64",
+    "pool f32 avg_include_pad shape=3x70x6x6 kernel=2x2",
     "pool_backward f32 max shape=2x9x75x37 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
     "pool_backward f32 max shape=1x1x301x100 kernel=3x3 stride=2x2 rounding=full indices=i32",
     "pool_backward f32 max shape=1x40x19x19 kernel=3x3 stride=1x1 pad=2:0x0:2 indices=i64",

@@ -65,10 +65,8 @@ impl Partition {
         };
         let work = product.work() / threads;
         let affordable = TAILS.iter().take(high.max(wide) / CUT_SHARE + 1);
-        let worthwhile = affordable.take_while(|tail| {
-            tail.last()
-                .is_none_or(|divisor| work / divisor >= WORK_PER_PIECE)
-        });
+        let worthwhile = affordable
+            .take_while(|tail| tail.last().is_none_or(|divisor| work / divisor >= WORK_PER_PIECE));
         Self { rows, cols, cuts, granule, tail: worthwhile.last().unwrap_or(&TAILS[0]) }
     }
 

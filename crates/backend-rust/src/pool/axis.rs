@@ -1,5 +1,6 @@
 //! Which inputs each output reduces, along one spatial axis.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use polyblas_backend::{PoolAxis, PoolKind};
@@ -128,6 +129,25 @@ impl Axis {
             Role::SpreadUneven => return self.tapping(output),
         };
         Span { first, count, divisor }
+    }
+
+    /// Whether neighbouring windows share elements.
+    pub fn overlaps(&self) -> bool {
+        self.windows.output > 1 && self.extent() > self.windows.stride
+    }
+
+    /// The spans of some outputs, which must fit in `room`.
+    pub fn spans<'a>(
+        &self,
+        outputs: Range<usize>,
+        room: &'a mut [MaybeUninit<Span>],
+    ) -> &'a [Span] {
+        let spans = &mut room[..outputs.len()];
+        for (span, output) in spans.iter_mut().zip(outputs) {
+            span.write(self.span(output));
+        }
+        // SAFETY: each of them has just been written.
+        unsafe { std::slice::from_raw_parts(spans.as_ptr().cast(), spans.len()) }
     }
 
     /// The windows that tap an element.

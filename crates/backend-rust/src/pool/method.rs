@@ -3,7 +3,7 @@
 use polyblas_backend::DType;
 
 use super::axis::{Axis, Role};
-use super::kernels::{TileKernel, descend, repeat, rolling};
+use super::kernels::{TileKernel, descend, repeat, rolling, separable, wide};
 use super::pass::Pass;
 use super::tensor::Tensor;
 use super::tiles::{C, D, H, N, Order, Point, SCRATCH_BYTES, TILE_BYTES, W, shrink, volume};
@@ -65,6 +65,7 @@ pub(super) struct Plan {
 enum Lanes {
     Channels,
     Rolling,
+    Separable,
     Columns,
     Taps,
     Repeat,
@@ -82,8 +83,9 @@ impl Lanes {
         };
         let (regular, advance) = width.regular();
         let has_long_rows = regular.len().min(size[W]) >= lanes;
-        // A max must also find which lane came first, and repays that only on long rows.
-        let long_window = if pass.is_max { 16 * lanes } else { lanes.max(8) };
+        // Unless planes share the work of finding which lane came first, a max repays it only on long rows.
+        let is_global = size[D..] == [1; 3];
+        let long_window = if pass.is_max && !is_global { 16 * lanes } else { lanes.max(8) };
         let has_long_windows =
             width.role == Role::Pool && width.step() == 1 && width.taps() >= long_window;
         Some(if order == Order::Channels && (has_planes || !has_long_rows) {
@@ -95,6 +97,8 @@ impl Lanes {
             Self::Repeat
         } else if rolling::fits(&pass.axes) && (3 * size[W] > lanes || !has_planes) {
             Self::Rolling
+        } else if separating_pays(pass, size) && !(has_long_windows && size[W] == 1) {
+            Self::Separable
         } else if has_long_windows
             && (advance >= lanes / 2 || size[W] == 1 || !has_long_rows && !has_planes)
         {
@@ -111,6 +115,18 @@ impl Lanes {
     fn order(self) -> Order {
         if self == Self::Channels { Order::Channels } else { Order::Rows }
     }
+}
+
+/// Whether windows are high enough, and rows long enough, to repay transposing what a pass down the columns leaves.
+fn separating_pays(pass: &Pass, size: Point) -> bool {
+    let ([depth, height, width], lanes) = (&pass.axes, pass.kernels.lanes);
+    // That kernel always finds indices, which a max of overlapping windows is faster without.
+    let is_slowed = pass.is_max && pass.indices.is_none() && height.overlaps();
+    !is_slowed
+        && depth.taps().saturating_mul(height.taps()) >= 4
+        && size[C] * size[H] >= lanes
+        && width.reach_len(size[W]) >= 2 * lanes
+        && width.reach_len(1) <= separable::MAX_COLS
 }
 
 /// Whether a row of outputs takes fewer cycles in place than through channels-last copies. The figures are rough.
@@ -178,8 +194,10 @@ impl Plan {
         let tap_bytes = pass.x.strides[W].unsigned_abs().saturating_mul(pass.x.dtype.size());
         (has_fewer_steps || tap_bytes >= PAGE && width >= 4.0 && depth * height >= 4.0)
             && match Lanes::of(pass, size) {
-                Some(Lanes::Rolling) => false,
-                Some(Lanes::Channels) => !Self::descends(pass, size),
+                Some(Lanes::Rolling | Lanes::Separable) => false,
+                Some(Lanes::Channels) => {
+                    !Self::descends(pass, size) && (has_fewer_steps || !Self::is_wide(pass, size))
+                }
                 _ => true,
             }
     }
@@ -188,6 +206,14 @@ impl Plan {
         descend::fits(&pass.axes)
             && size[C] >= descend::VECTORS * pass.kernels.lanes
             && size[H] >= 3
+    }
+
+    fn is_wide(pass: &Pass, size: Point) -> bool {
+        let taps = pass.axes.iter().map(Axis::taps).fold(1, usize::saturating_mul);
+        size[C] >= 16 * pass.kernels.lanes
+            && taps >= 32
+            && pass.axes[2].taps() > 1
+            && !pass.axes.iter().any(Axis::overlaps)
     }
 
     fn vector(pass: &Pass, size: Point) -> Option<Self> {
@@ -215,6 +241,7 @@ impl Plan {
         };
         let [depth, height, width] = pass.axes.map(|axis| axis.least_tile());
         let (row, descends) = (width.max(64 * kernels.lanes), Self::descends(pass, size));
+        let is_wide = Self::is_wide(pass, size);
         let streamed_bytes =
             (pass.traffic(size) / STREAMED_TILES).clamp(TILE_BYTES, 16 * TILE_BYTES);
         let tile = match lanes {
@@ -229,6 +256,17 @@ impl Plan {
             Lanes::Channels if descends => {
                 let steps = [(N, 1), (D, 1), (H, 16), (W, 2)];
                 shrink(size, &steps, &|tile| pass.traffic(tile) <= 4 * TILE_BYTES)
+            }
+            Lanes::Separable => {
+                let steps =
+                    [(N, 1), (C, 2 * kernels.lanes), (D, 1), (C, 1), (H, 2 * kernels.lanes)];
+                shrink(size, &steps, &|tile| {
+                    pass.traffic(tile) <= streamed_bytes.max(4 * TILE_BYTES)
+                })
+            }
+            Lanes::Channels if is_wide => {
+                let steps = [(N, 1), (D, 1), (H, 1), (W, 1), (C, 8 * CHANNEL_RUN)];
+                shrink(size, &steps, &|tile| pass.traffic(tile) <= 16 * TILE_BYTES)
             }
             Lanes::Channels => {
                 let steps = [
@@ -260,6 +298,18 @@ impl Plan {
                 shrink(size, &steps, &|tile| pass.traffic(tile) <= TILE_BYTES)
             }
         };
+        let tile = match lanes {
+            Lanes::Separable => {
+                let tile = shrink(tile, &[(H, 1)], &|tile| tile[H] <= separable::MAX_ROWS);
+                shrink(tile, &[(W, 1)], &|tile| {
+                    tile[W].max(pass.axes[2].reach_len(tile[W])) <= separable::MAX_COLS
+                })
+            }
+            Lanes::Channels if is_wide => {
+                shrink(tile, &[(C, CHANNEL_RUN)], &|tile| tile[C] <= wide::MAX_CHANNELS)
+            }
+            _ => tile,
+        };
         // That kernel takes whole rows, which may be too long for scratch.
         let lanes =
             if lanes == Lanes::Repeat && tile[W] < size[W] { Lanes::Columns } else { lanes };
@@ -267,7 +317,11 @@ impl Plan {
         let descends = descends && fewest_channels >= descend::VECTORS * kernels.lanes;
         let kernel = match lanes {
             Lanes::Channels if descends => kernels.descend,
+            Lanes::Channels if is_wide && fewest_channels >= wide::VECTORS * kernels.lanes => {
+                kernels.wide
+            }
             Lanes::Channels => kernels.channels,
+            Lanes::Separable => kernels.separable,
             Lanes::Rolling => kernels.rolling,
             Lanes::Columns => kernels.columns,
             Lanes::Taps => kernels.taps,

@@ -53,6 +53,17 @@ impl Pass {
         [height.wrapping_mul(width), width, 1]
     }
 
+    /// Whether the rows of each slice of a tile follow one another, so that a whole vector may spill past a short one.
+    #[inline]
+    pub fn spills(&self, tile: &Region) -> bool {
+        let [_, planes, _, rows, cols] = tile.size;
+        let is_dense = |tensor: &Tensor| {
+            (rows == 1 || tensor.strides[H] == cols as isize)
+                && (planes == 1 || tensor.strides[C] == (rows * cols) as isize)
+        };
+        is_dense(&self.y) && self.indices.as_ref().is_none_or(is_dense)
+    }
+
     /// Computes all outputs, of which there are `size`.
     pub unsafe fn run_all(mut self, mut size: Point, workers: &Workers) -> Result<()> {
         let tensors = [Some(self.x), Some(self.y), self.indices];

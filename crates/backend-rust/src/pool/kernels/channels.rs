@@ -25,25 +25,12 @@ impl Walk for Channels {
         let (mut spans, mut alarmed) = ([MaybeUninit::uninit(); COLUMNS], false);
         for first in tile.range(W).step_by(COLUMNS) {
             let part = tile.with(W, first..tile.range(W).end.min(first + COLUMNS));
-            let spans = fill_spans(pass, &part, &mut spans);
+            let spans = pass.axes[2].spans(part.range(W), &mut spans);
             // SAFETY: the caller's promise.
             alarmed |= unsafe { rows::<V, R>(pass, &part, spans) };
         }
         alarmed
     }
-}
-
-fn fill_spans<'a>(
-    pass: &Pass,
-    tile: &Region,
-    spans: &'a mut [MaybeUninit<Span>; COLUMNS],
-) -> &'a [Span] {
-    let spans = &mut spans[..tile.size[W]];
-    for (span, col) in spans.iter_mut().zip(tile.range(W)) {
-        span.write(pass.axes[2].span(col));
-    }
-    // SAFETY: each of them has just been written.
-    unsafe { std::slice::from_raw_parts(spans.as_ptr().cast(), spans.len()) }
 }
 
 unsafe fn rows<V: PoolVector, const R: Reduction>(

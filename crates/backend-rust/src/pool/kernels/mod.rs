@@ -15,8 +15,10 @@ mod pairs;
 pub(super) mod repeat;
 pub(super) mod rolling;
 pub(super) mod scalar;
+pub(super) mod separable;
 mod strip;
 mod taps;
+pub(super) mod wide;
 
 use num_traits::{Float, Zero};
 use polyblas_backend::{DType, Result, Scalar, Value};
@@ -40,6 +42,8 @@ pub(super) struct Kernels {
     pub rolling: TileKernel,
     pub columns: TileKernel,
     pub descend: TileKernel,
+    pub separable: TileKernel,
+    pub wide: TileKernel,
     pub taps: TileKernel,
     pub repeat: TileKernel,
     pub route: unsafe fn(&Adder<'_>, &Region, bool),
@@ -56,6 +60,8 @@ impl Kernels {
                 rolling: rolling::reduce::<V>,
                 columns: reduce::<V, columns::Columns>,
                 descend: reduce::<V, descend::Descend>,
+                separable: separable::reduce::<V>,
+                wide: reduce::<V, wide::Wide>,
                 taps: taps::reduce::<V>,
                 repeat: repeat::spread::<V>,
                 route: route::add::<V>,
@@ -113,6 +119,16 @@ impl<V: PoolVector, const R: Reduction> Partial<V, R> {
             MAX => [later.value.max(self.value), self.index],
             _ => V::argmax([self.value, self.index], [later.value, later.index]),
         };
+        Self { value, index }
+    }
+
+    /// Takes in taps that may come earlier or later. For `ARGMAX` none may be NaN.
+    #[inline(always)]
+    fn with(self, other: Self) -> Self {
+        if R != ARGMAX {
+            return self.then(other);
+        }
+        let [value, index] = V::first_largest([self.value, self.index], [other.value, other.index]);
         Self { value, index }
     }
 

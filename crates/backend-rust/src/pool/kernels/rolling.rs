@@ -126,6 +126,10 @@ unsafe fn strips<V: PoolVector, const R: Reduction, const K: usize, const S: usi
     let ([chunk_planes, chunk_rows], mut alarmed) = (chunk_size(pass, tile), false);
     let [next_plane, next_row] = [OutputStep::along(pass, C), OutputStep::along(pass, H)];
     let x_strides = [pass.x.strides[C], pass.x.strides[H]];
+    let spilling = match pass.spills(tile) && len < V::LANES {
+        true => tile.size[C].saturating_sub(V::LANES.div_ceil(tile.size[H] * len)),
+        false => 0,
+    };
     for at in tile
         .with(C, tile.start[C]..tile.start[C] + 1)
         .with(H, tile.start[H]..tile.start[H] + 1)
@@ -151,6 +155,7 @@ unsafe fn strips<V: PoolVector, const R: Reduction, const K: usize, const S: usi
             steps: [next_plane, next_row],
             first_index: slice.wrapping_mul(pass.index_strides()[0]),
             planes: 0,
+            spilling: 0,
             rows: 0,
             top: 0,
             first_whole: 0,
@@ -164,6 +169,7 @@ unsafe fn strips<V: PoolVector, const R: Reduction, const K: usize, const S: usi
         while plane < tile.size[C] {
             (strip.x, strip.output) = start_of(plane, row);
             strip.planes = chunk_planes.min(tile.size[C] - plane);
+            strip.spilling = spilling.saturating_sub(plane);
             strip.set_rows(top_of(row), chunk_rows.min(tile.size[H] - row));
             row += chunk_rows;
             if row >= tile.size[H] {
@@ -218,6 +224,8 @@ struct Strip<'a, V: PoolVector, const K: usize, const S: usize> {
     steps: [OutputStep; 2],
     first_index: usize,
     planes: usize,
+    /// The planes that store whole vectors though their rows are shorter: later rows overwrite the excess.
+    spilling: usize,
     rows: usize,
     /// The input row of the first tap, negative in the padding.
     top: isize,
@@ -315,8 +323,7 @@ impl<V: PoolVector, const K: usize, const S: usize> Strip<'_, V, K, S> {
                 V::from_fn(|lane| scalar(divisor::<K>(left + (lane * S) as isize, &counted_cols)));
             let whole_scale = V::splat(scalar(1)).div(col_divisors.mul(V::splat(scalar(K as i32))));
             let (mut reader, mut ahead) = (self.reader::<R, EDGE>(), *prefetched);
-            let (len, mut first_x) =
-                (if EDGE { self.len } else { V::LANES }, self.x.wrapping_offset(left));
+            let mut first_x = self.x.wrapping_offset(left);
             let mut first_output = self.output;
             first_output.advance(
                 OutputStep { y: 1, index_bytes: first_output.index_size as isize }
@@ -329,7 +336,8 @@ impl<V: PoolVector, const K: usize, const S: usize> Strip<'_, V, K, S> {
             let top_index = V::splat_index(
                 first_index.wrapping_add((top as usize).wrapping_mul(index_strides[1])),
             );
-            for _ in 0..self.planes {
+            for plane in 0..self.planes {
+                let len = if EDGE && plane >= self.spilling { self.len } else { V::LANES };
                 (reader.x, reader.index, reader.recent) = (first_x, top_index, [padding; K]);
                 let (mut output, mut row) = (first_output, 0);
                 let is_real = |row: usize| row.wrapping_add_signed(top) < height.input;

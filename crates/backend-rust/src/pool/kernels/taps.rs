@@ -1,8 +1,9 @@
 //! Lanes are neighbouring taps of one window, for long windows such as global pooling's.
 
+use num_traits::Zero;
 use polyblas_backend::{Result, Scalar};
 
-use super::{ARGMAX, Partial, RowTaps, TapSteps, scalar};
+use super::{ARGMAX, MAX, NanWatch, Output, Partial, Reduction, RowTaps, SUM, TapSteps, scalar};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Point, Region, W};
 use crate::pool::vector::{PoolVector, index_as_lane, lane_as_index};
@@ -10,7 +11,7 @@ use crate::simd::{MAX_LANES, prefetch};
 
 /// Planes at once, to hide the latency of each one's chain.
 const PLANES: usize = 4;
-/// The taps up to which adding up a vector's lanes is a noticeable part of an average.
+/// The taps up to which reducing a vector's lanes is a noticeable part of the work.
 const SHORT: usize = 512;
 /// The taps that are summed in vectors before their sum joins one in `f64`, which keeps long sums accurate.
 const PIECE: usize = 4096;
@@ -42,10 +43,10 @@ pub(super) unsafe fn reduce<V: PoolVector>(pass: &Pass, tile: &Region) -> Result
             };
             // SAFETY: the caller's promise.
             unsafe {
+                let mut first = window.reduce_in_groups(channels.len());
                 V::enter(
                     #[inline(always)]
                     || {
-                        let mut first = window.average_short(channels.len());
                         while first + PLANES <= channels.len() {
                             window.reduce::<PLANES>(first);
                             first += PLANES;
@@ -76,52 +77,126 @@ struct Window<'a, V: PoolVector> {
 }
 
 impl<V: PoolVector> Window<'_, V> {
-    /// Averages a window of one short row, a vector of planes at a time, whose lanes are then added up together.
+    /// Reduces a window of one short row, a vector of planes at a time, whose lanes are then reduced together.
     /// Returns how many planes it has done.
-    #[inline(always)]
-    unsafe fn average_short(&self, planes: usize) -> usize {
-        if self.pass.is_max
-            || self.taps.counts != [1, 1]
-            || self.count > SHORT
-            || self.pass.y.strides[C] != 1
-        {
+    unsafe fn reduce_in_groups(&self, planes: usize) -> usize {
+        let Self { pass, .. } = *self;
+        let is_dense =
+            pass.y.strides[C] == 1 && pass.indices.is_none_or(|indices| indices.strides[C] == 1);
+        if !is_dense || self.taps.counts != [1, 1] || self.count > SHORT {
             return 0;
         }
-        let (stride, count, y) =
-            (self.pass.x.strides[C], self.count, self.pass.y.at::<V::Scalar>(self.at));
+        // SAFETY: the caller's promise. Each loop has a function, and so all the registers, to itself.
+        unsafe {
+            match (pass.is_max, pass.indices) {
+                (false, _) => V::enter(
+                    #[inline(always)]
+                    || self.groups::<SUM>(planes),
+                ),
+                (true, None) => V::enter(
+                    #[inline(always)]
+                    || self.groups::<MAX>(planes),
+                ),
+                (true, Some(_)) => V::enter(
+                    #[inline(always)]
+                    || self.groups::<ARGMAX>(planes),
+                ),
+            }
+        }
+    }
+
+    /// It stops at a group whose max may be NaN.
+    #[inline(always)]
+    unsafe fn groups<const R: Reduction>(&self, planes: usize) -> usize {
+        let (output, stride, count) =
+            (Output::<V>::at(self.pass, self.at), self.pass.x.strides[C], self.count);
         // SAFETY: the caller's promise covers these planes.
         unsafe {
-            let (tail, scale) = (self.tail(count), V::splat(V::Scalar::from_f64(self.scale)));
-            for group in 0..planes / V::LANES {
-                let x = self.x.add(self.first).offset((group * V::LANES) as isize * stride);
-                let mut sums = [V::zero(); MAX_LANES];
-                for plane in 0..V::LANES {
-                    sums[plane] = V::load(x.offset(plane as isize * stride).add(count - V::LANES))
-                        .select(tail, V::zero());
-                }
-                for vector in 0..count / V::LANES {
-                    for line in 0..(V::LANES * V::LANES * size_of::<V::Scalar>()).div_ceil(64) {
-                        prefetch(
-                            x.wrapping_offset(2 * V::LANES as isize * stride)
-                                .wrapping_add(vector * V::LANES * V::LANES)
-                                .wrapping_byte_add(64 * line),
-                        );
-                    }
-                    for plane in 0..V::LANES {
-                        sums[plane] = sums[plane]
-                            .add(V::load(x.offset(plane as isize * stride).add(vector * V::LANES)));
+            let (x, tail, scale) = (
+                self.x.add(self.first),
+                self.tail(count),
+                V::splat(V::Scalar::from_f64(self.scale)),
+            );
+            for first in (0..planes / V::LANES).map(|group| group * V::LANES) {
+                let x = x.offset(first as isize * stride);
+                if R != ARGMAX {
+                    let (result, watch) = Self::group::<R>(x, stride, count, tail);
+                    // Only an index says which of two zeros came first.
+                    let has_zero =
+                        R == MAX && result.value.lanes()[..V::LANES].contains(&V::Scalar::zero());
+                    if !has_zero && !watch.is_alarmed() {
+                        output.put(first, result, scale, V::LANES);
+                        continue;
                     }
                 }
-                for pair in 0..V::LANES - 1 {
-                    // A queue: each sum joins at the back, in a slot that has been read.
-                    let (first, second) =
-                        (sums[2 * pair % V::LANES], sums[(2 * pair + 1) % V::LANES]);
-                    sums[pair] = first.evens(second).add(first.odds(second)).reorder();
+                match self.group_with_indices(x) {
+                    Some(largest) => output.put(first, largest, scale, V::LANES),
+                    None => return first,
                 }
-                sums[V::LANES - 2].mul(scale).store(y.add(group * V::LANES));
             }
         }
         planes - planes % V::LANES
+    }
+
+    /// The sum or the plain max of each of a vector of planes.
+    #[inline(always)]
+    unsafe fn group<const R: Reduction>(
+        x: *const V::Scalar,
+        stride: isize,
+        count: usize,
+        tail: V,
+    ) -> (Partial<V, R>, NanWatch<V, R>) {
+        // SAFETY: the caller's promise covers these planes.
+        unsafe {
+            let mut watch = NanWatch::new();
+            let mut results = [Partial::<V, R> { value: V::zero(), index: V::zero() }; MAX_LANES];
+            for plane in 0..V::LANES {
+                let last = V::load(x.offset(plane as isize * stride).add(count - V::LANES));
+                results[plane].value = if R == SUM { last.select(tail, V::zero()) } else { last };
+                watch.see(last);
+            }
+            for vector in 0..count / V::LANES {
+                Self::prefetch_group(x, stride, vector);
+                let mut sum = V::zero();
+                for plane in 0..V::LANES {
+                    let value = V::load(x.offset(plane as isize * stride).add(vector * V::LANES));
+                    results[plane] = results[plane].then(Partial { value, index: value });
+                    sum = if plane == 0 { value } else { sum.add(value) };
+                }
+                watch.see(sum);
+            }
+            (reduce_lanes(results), watch)
+        }
+    }
+
+    /// The max and its index in each of a vector of planes, unless one may hold a NaN.
+    #[inline(always)]
+    unsafe fn group_with_indices(&self, x: *const V::Scalar) -> Option<Partial<V, ARGMAX>> {
+        let stride = self.pass.x.strides[C];
+        // SAFETY: the caller's promise covers these planes, and vectors have an even number of lanes.
+        unsafe {
+            let mut watch = NanWatch::<V, MAX>::new();
+            let mut results = [Partial { value: V::zero(), index: V::zero() }; MAX_LANES];
+            for vector in 0..self.count / V::LANES {
+                Self::prefetch_group(x, stride, vector);
+            }
+            for pair in 0..V::LANES / 2 {
+                let maxima = self.maxima::<2>(x.offset(2 * pair as isize * stride), stride);
+                [results[2 * pair], results[2 * pair + 1]] = maxima;
+                watch.see(maxima[0].value.add(maxima[1].value));
+            }
+            let largest = reduce_lanes(results);
+            (!watch.is_alarmed()).then_some(largest)
+        }
+    }
+
+    /// Prefetches one vector's share of the group after the next.
+    #[inline(always)]
+    fn prefetch_group(x: *const V::Scalar, stride: isize, vector: usize) {
+        let group = x.wrapping_offset((2 * V::LANES as isize).wrapping_mul(stride));
+        for line in 0..(V::LANES * V::LANES * size_of::<V::Scalar>()).div_ceil(64) {
+            prefetch(group.wrapping_add(vector * V::LANES * V::LANES).wrapping_byte_add(64 * line));
+        }
     }
 
     /// Selects, in the last vector of a row of `len`, the lanes that no whole vector has.
@@ -145,8 +220,7 @@ impl<V: PoolVector> Window<'_, V> {
                 return;
             }
             for (plane, best) in (plane..).zip(self.maxima::<U>(x, stride)) {
-                let (value, index) =
-                    first_largest(&best.value.lanes()[..V::LANES], &best.index.lanes());
+                let (value, index) = pick(&best.value.lanes()[..V::LANES], &best.index.lanes());
                 *y.offset(plane as isize * y_stride) = value;
                 if let Some(indices) = &self.pass.indices {
                     let mut at = self.at;
@@ -230,8 +304,29 @@ impl<V: PoolVector> Window<'_, V> {
     }
 }
 
+/// Lane `i` of the result reduces the lanes of `planes[i]`. For `ARGMAX` none may be NaN.
+#[inline(always)]
+fn reduce_lanes<V: PoolVector, const R: Reduction>(
+    mut planes: [Partial<V, R>; MAX_LANES],
+) -> Partial<V, R> {
+    for pair in 0..V::LANES - 1 {
+        // A queue: each result joins at the back, in a slot that has been read.
+        let (first, second) = (planes[2 * pair % V::LANES], planes[(2 * pair + 1) % V::LANES]);
+        let evens = Partial {
+            value: first.value.evens(second.value),
+            index: first.index.evens(second.index),
+        };
+        let odds = Partial {
+            value: first.value.odds(second.value),
+            index: first.index.odds(second.index),
+        };
+        planes[pair] = evens.with(odds).reorder();
+    }
+    planes[V::LANES - 2]
+}
+
 /// Picks among lanes, which are in no order: the last NaN, or else the first of the largest.
-fn first_largest<S: Scalar>(values: &[S], indices: &[S]) -> (S, usize) {
+fn pick<S: Scalar>(values: &[S], indices: &[S]) -> (S, usize) {
     let lanes = values.iter().zip(indices).map(|(&value, &index)| (value, lane_as_index(index)));
     if values.iter().any(|value| value.is_nan()) {
         return lanes.filter(|lane| lane.0.is_nan()).max_by_key(|lane| lane.1).unwrap_or_default();

@@ -130,6 +130,12 @@ impl PoolVector for F32 {
             let wins = _mm256_or_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(value, best[0].0), _mm256_cmp_ps::<_CMP_UNORD_Q>(value, value));
             [Self(_mm256_blendv_ps(best[0].0, value, wins)), Self(later_index(best[1].0, later[1].0, wins))]
         };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = _mm256_castsi256_ps(_mm256_cmpgt_epi32(_mm256_castps_si256(left[1].0), _mm256_castps_si256(right[1].0)));
+            let ties = _mm256_and_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(right[0].0, left[0].0), is_earlier);
+            let wins = _mm256_or_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(right[0].0, left[0].0), ties);
+            [Self(_mm256_blendv_ps(left[0].0, right[0].0, wins)), Self(_mm256_blendv_ps(left[1].0, right[1].0, wins))]
+        };
         fn add_indices(self, other: Self) -> Self =
             Self(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self.0), _mm256_castps_si256(other.0))));
         unsafe fn store_long_indices(self, to: *mut i64) = {
@@ -156,6 +162,12 @@ impl PoolVector for F64 {
             let wins = _mm256_or_pd(_mm256_cmp_pd::<_CMP_GT_OQ>(value, best[0].0), _mm256_cmp_pd::<_CMP_UNORD_Q>(value, value));
             let index = later_index(_mm256_castpd_ps(best[1].0), _mm256_castpd_ps(later[1].0), _mm256_castpd_ps(wins));
             [Self(_mm256_blendv_pd(best[0].0, value, wins)), Self(_mm256_castps_pd(index))]
+        };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = _mm256_castsi256_pd(_mm256_cmpgt_epi64(_mm256_castpd_si256(left[1].0), _mm256_castpd_si256(right[1].0)));
+            let ties = _mm256_and_pd(_mm256_cmp_pd::<_CMP_EQ_OQ>(right[0].0, left[0].0), is_earlier);
+            let wins = _mm256_or_pd(_mm256_cmp_pd::<_CMP_GT_OQ>(right[0].0, left[0].0), ties);
+            [Self(_mm256_blendv_pd(left[0].0, right[0].0, wins)), Self(_mm256_blendv_pd(left[1].0, right[1].0, wins))]
         };
         fn add_indices(self, other: Self) -> Self =
             Self(_mm256_castsi256_pd(_mm256_add_epi64(_mm256_castpd_si256(self.0), _mm256_castpd_si256(other.0))));

@@ -34,6 +34,12 @@ impl PoolVector for F32 {
             let wins = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(value, best[0].0) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(value, value);
             [Self(_mm512_mask_blend_ps(wins, best[0].0, value)), Self(_mm512_mask_blend_ps(wins, best[1].0, later[1].0))]
         };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = _mm512_cmpgt_epi32_mask(_mm512_castps_si512(left[1].0), _mm512_castps_si512(right[1].0));
+            let ties = _mm512_mask_cmp_ps_mask::<_CMP_EQ_OQ>(is_earlier, right[0].0, left[0].0);
+            let wins = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(right[0].0, left[0].0) | ties;
+            [Self(_mm512_mask_blend_ps(wins, left[0].0, right[0].0)), Self(_mm512_mask_blend_ps(wins, left[1].0, right[1].0))]
+        };
         fn add_indices(self, other: Self) -> Self =
             Self(_mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_castps_si512(other.0))));
         unsafe fn store_long_indices(self, to: *mut i64) = {
@@ -62,6 +68,12 @@ impl PoolVector for F64 {
             let value = later[0].0;
             let wins = _mm512_cmp_pd_mask::<_CMP_GT_OQ>(value, best[0].0) | _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(value, value);
             [Self(_mm512_mask_blend_pd(wins, best[0].0, value)), Self(_mm512_mask_blend_pd(wins, best[1].0, later[1].0))]
+        };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = _mm512_cmpgt_epi64_mask(_mm512_castpd_si512(left[1].0), _mm512_castpd_si512(right[1].0));
+            let ties = _mm512_mask_cmp_pd_mask::<_CMP_EQ_OQ>(is_earlier, right[0].0, left[0].0);
+            let wins = _mm512_cmp_pd_mask::<_CMP_GT_OQ>(right[0].0, left[0].0) | ties;
+            [Self(_mm512_mask_blend_pd(wins, left[0].0, right[0].0)), Self(_mm512_mask_blend_pd(wins, left[1].0, right[1].0))]
         };
         fn add_indices(self, other: Self) -> Self =
             Self(_mm512_castsi512_pd(_mm512_add_epi64(_mm512_castpd_si512(self.0), _mm512_castpd_si512(other.0))));

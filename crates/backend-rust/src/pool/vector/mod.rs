@@ -45,6 +45,8 @@ pub(crate) trait PoolVector: Vector {
     /// Of two pairs of a value and its index, `later` where its value is larger or NaN, and `best` elsewhere.
     /// Where `later` wins, its index is not the lower.
     fn argmax(best: [Self; 2], later: [Self; 2]) -> [Self; 2];
+    /// Of two such pairs with no NaN, that with the larger value, or else with the lower index.
+    fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2];
     fn add_indices(self, other: Self) -> Self;
 
     #[inline(always)]

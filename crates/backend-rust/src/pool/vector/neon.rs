@@ -21,6 +21,11 @@ impl PoolVector for F32 {
             let wins = vornq_u32(vcgtq_f32(value, best[0].0), vceqq_f32(value, value));
             [Self(vbslq_f32(wins, value, best[0].0)), Self(vbslq_f32(wins, later[1].0, best[1].0))]
         };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = vcgtq_u32(vreinterpretq_u32_f32(left[1].0), vreinterpretq_u32_f32(right[1].0));
+            let wins = vorrq_u32(vcgtq_f32(right[0].0, left[0].0), vandq_u32(vceqq_f32(right[0].0, left[0].0), is_earlier));
+            [Self(vbslq_f32(wins, right[0].0, left[0].0)), Self(vbslq_f32(wins, right[1].0, left[1].0))]
+        };
         fn add_indices(self, other: Self) -> Self =
             Self(vreinterpretq_f32_u32(vaddq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0))));
     }
@@ -40,6 +45,11 @@ impl PoolVector for F64 {
             let value = later[0].0;
             let wins = vornq_u64(vcgtq_f64(value, best[0].0), vceqq_f64(value, value));
             [Self(vbslq_f64(wins, value, best[0].0)), Self(vbslq_f64(wins, later[1].0, best[1].0))]
+        };
+        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
+            let is_earlier = vcgtq_u64(vreinterpretq_u64_f64(left[1].0), vreinterpretq_u64_f64(right[1].0));
+            let wins = vorrq_u64(vcgtq_f64(right[0].0, left[0].0), vandq_u64(vceqq_f64(right[0].0, left[0].0), is_earlier));
+            [Self(vbslq_f64(wins, right[0].0, left[0].0)), Self(vbslq_f64(wins, right[1].0, left[1].0))]
         };
         fn add_indices(self, other: Self) -> Self =
             Self(vreinterpretq_f64_u64(vaddq_u64(vreinterpretq_u64_f64(self.0), vreinterpretq_u64_f64(other.0))));

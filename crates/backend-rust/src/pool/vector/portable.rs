@@ -65,6 +65,19 @@ impl<S: Scalar, const N: usize> PoolVector for Lanes<S, N> {
     }
 
     #[inline(always)]
+    fn first_largest(mut left: [Self; 2], right: [Self; 2]) -> [Self; 2] {
+        for lane in 0..N {
+            let ([value, index], [best, best_index]) =
+                (right.map(|lanes| lanes.0[lane]), left.map(|lanes| lanes.0[lane]));
+            let wins = (value > best)
+                | (value == best) & (lane_as_index(index) < lane_as_index(best_index));
+            left[0].0[lane] = if wins { value } else { best };
+            left[1].0[lane] = if wins { index } else { best_index };
+        }
+        left
+    }
+
+    #[inline(always)]
     fn add_indices(self, other: Self) -> Self {
         self.zip(other, |left, right| {
             index_as_lane(lane_as_index(left).wrapping_add(lane_as_index(right)))

@@ -1,0 +1,171 @@
+//! Lanes are channels, for large windows of many channels. A few taps at a time are read in the order of memory, and
+//! join partial results that stay in the L1 cache.
+
+use std::mem::MaybeUninit;
+
+use polyblas_backend::Scalar;
+
+use super::{ARGMAX, NanWatch, Output, Partial, Reduction, RowTaps, TapSteps, Walk};
+use crate::pool::pass::Pass;
+use crate::pool::tiles::{C, Region, W};
+use crate::pool::vector::PoolVector;
+use crate::simd::prefetch;
+
+/// The most channels in a tile.
+pub(in crate::pool) const MAX_CHANNELS: usize = 2048;
+/// Vectors at once: a cache line or more.
+pub(in crate::pool) const VECTORS: usize = 2;
+
+/// How many elements ahead to prefetch.
+const AHEAD: isize = 256;
+
+/// It needs from [`VECTORS`] vectors of channels to [`MAX_CHANNELS`].
+pub(super) struct Wide;
+
+impl Walk for Wide {
+    unsafe fn run<V: PoolVector, const R: Reduction>(pass: &Pass, tile: &Region) -> bool {
+        let (steps, mut alarmed) = (TapSteps::of(pass), false);
+        for mut at in tile.with(C, tile.start[C]..tile.start[C] + 1).rows() {
+            let taps = RowTaps::<V::Scalar>::of(pass, at);
+            for col in tile.range(W) {
+                at[W] = col;
+                let span = pass.axes[2].span(col);
+                let window = Window::<V> {
+                    x: taps
+                        .x
+                        .wrapping_offset((span.first as isize).wrapping_mul(pass.x.strides[W])),
+                    index: taps.index.wrapping_add(span.first),
+                    counts: [taps.counts[0], taps.counts[1], span.count],
+                    steps,
+                    channels: tile.size[C],
+                    scale: V::Scalar::from_f64(1.0 / (taps.divisor * span.divisor as f64)),
+                    output: Output::at(pass, at),
+                };
+                // SAFETY: the caller's promise; spans name real inputs.
+                alarmed |= unsafe {
+                    V::enter(
+                        #[inline(always)]
+                        || window.reduce::<R>(),
+                    )
+                };
+            }
+        }
+        alarmed
+    }
+}
+
+/// The values and the indices of whole cache lines of channels.
+#[repr(align(64))]
+struct Room<S>([[MaybeUninit<S>; MAX_CHANNELS]; 2]);
+
+struct Window<V: PoolVector> {
+    x: *const V::Scalar,
+    index: usize,
+    counts: [usize; 3],
+    steps: TapSteps,
+    channels: usize,
+    scale: V::Scalar,
+    output: Output<V>,
+}
+
+impl<V: PoolVector> Window<V> {
+    const RUN: usize = VECTORS * V::LANES;
+
+    #[inline(always)]
+    unsafe fn reduce<const R: Reduction>(&self) -> bool {
+        let Self { counts, steps, channels, .. } = *self;
+        let mut room = Room::<V::Scalar>([[MaybeUninit::uninit(); _]; _]);
+        let values = (&raw mut room.0[0]).cast::<V::Scalar>();
+        let indices = (&raw mut room.0[1]).cast::<V::Scalar>();
+        // SAFETY: the caller's promise; each run has its own place in the room, which is written first.
+        unsafe {
+            let mut watch = NanWatch::<V, R>::new();
+            for vector in 0..channels.div_ceil(Self::RUN) * VECTORS {
+                Partial::<V, R>::padding().store(values.add(vector * V::LANES));
+                if R == ARGMAX {
+                    V::splat_index(self.index).store(indices.add(vector * V::LANES));
+                }
+            }
+
+            for depth in 0..counts[0] {
+                for row in 0..counts[1] {
+                    let (offset, index) = steps.to_row(depth, row);
+                    let mut col = 0;
+                    while col < counts[2] {
+                        let x = self.x.offset(offset + col as isize * steps.x[2]);
+                        let index =
+                            self.index.wrapping_add(index).wrapping_add(col * steps.index[2]);
+                        col += match counts[2] - col {
+                            1 => self.take::<R, 1>(x, index, [values, indices], &mut watch),
+                            2 => self.take::<R, 2>(x, index, [values, indices], &mut watch),
+                            3 => self.take::<R, 3>(x, index, [values, indices], &mut watch),
+                            _ => self.take::<R, 4>(x, index, [values, indices], &mut watch),
+                        };
+                    }
+                }
+            }
+            for run in (0..channels).step_by(Self::RUN) {
+                for offset in (0..VECTORS).map(|vector| vector * V::LANES) {
+                    let value = V::load(values.add(run + offset));
+                    let index =
+                        if R == ARGMAX { V::load(indices.add(run + offset)) } else { value };
+                    let channel = run.min(channels - Self::RUN) + offset;
+                    self.output.put(
+                        channel,
+                        Partial::<V, R> { value, index },
+                        V::splat(self.scale),
+                        V::LANES,
+                    );
+                }
+            }
+            watch.is_alarmed()
+        }
+    }
+
+    /// Takes in `TAPS` neighbouring taps, and returns that number. The last run of channels overlaps the one before.
+    #[inline(always)]
+    unsafe fn take<const R: Reduction, const TAPS: usize>(
+        &self,
+        x: *const V::Scalar,
+        first_index: usize,
+        [values, indices]: [*mut V::Scalar; 2],
+        watch: &mut NanWatch<V, R>,
+    ) -> usize {
+        let Self { steps, channels, .. } = *self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut run = 0;
+            while run < channels {
+                let (x, mut sum) = (x.add(run.min(channels - Self::RUN)), V::zero());
+                for tap in 0..TAPS as isize {
+                    for line in 0..(Self::RUN * size_of::<V::Scalar>()).div_ceil(64) {
+                        prefetch(
+                            x.wrapping_offset(tap * steps.x[2] + AHEAD)
+                                .wrapping_byte_add(64 * line),
+                        );
+                    }
+                }
+                for vector in 0..VECTORS {
+                    let at = run + vector * V::LANES;
+                    let value = V::load(values.add(at));
+                    let index = if R == ARGMAX { V::load(indices.add(at)) } else { value };
+                    let mut result = Partial::<V, R> { value, index };
+                    for tap in 0..TAPS {
+                        let value =
+                            V::load(x.offset(tap as isize * steps.x[2]).add(vector * V::LANES));
+                        let index = V::splat_index(first_index.wrapping_add(tap * steps.index[2]));
+                        result = result.then(Partial { value, index });
+                        sum = if vector + tap == 0 { value } else { sum.add(value) };
+                    }
+                    result.value.store(values.add(at));
+                    if R == ARGMAX {
+                        result.index.store(indices.add(at));
+                    }
+                }
+                watch.see(sum);
+                run += Self::RUN;
+            }
+        }
+        TAPS
+    }
+}
