@@ -3,16 +3,13 @@
 use polyblas_backend::DType;
 
 use super::axis::{Axis, Role};
-use super::kernels::{TileKernel, descend, repeat, rolling, separable, wide};
+use super::kernels::TileKernel;
+use super::lanes::{CHANNEL_RUN, Lanes, descends, is_wide};
 use super::pass::Pass;
 use super::tensor::Tensor;
 use super::tiles::{C, D, H, N, Order, Point, SCRATCH_BYTES, TILE_BYTES, W, shrink, volume};
 use super::vector::MAX_LANE_INDEX;
 
-/// Kernels that need no help to stay in a cache take about so many tiles: enough to share between threads.
-const STREAMED_TILES: usize = 32;
-/// The channels that a tile keeps if they are contiguous: a few cache lines, so that prefetchers see a stream.
-const CHANNEL_RUN: usize = 64;
 /// The planes that are transposed together. Each is a stream to prefetch.
 const TRANSPOSED_PLANES: usize = 16;
 const PAGE: usize = 4096;
@@ -58,88 +55,6 @@ pub(super) struct Plan {
     pub tile: Point,
     /// Of the tiles, and within scratch.
     pub order: Order,
-}
-
-/// The ways of laying vectors over the windows.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lanes {
-    Channels,
-    Rolling,
-    Separable,
-    Columns,
-    Taps,
-    Repeat,
-}
-
-impl Lanes {
-    fn of(pass: &Pass, size: Point) -> Option<Self> {
-        let (lanes, width) = (pass.kernels.lanes, &pass.axes[2]);
-        let inputs = pass.reach_size(size);
-        let has_planes = 2 * size[C] > lanes;
-        // Whichever has more elements decides, since the other may have to be transposed.
-        let order = match volume(inputs) < volume(size) {
-            true => pass.y.order(size),
-            false => pass.x.order(inputs),
-        };
-        let (regular, advance) = width.regular();
-        let has_long_rows = regular.len().min(size[W]) >= lanes;
-        // Unless planes share the work of finding which lane came first, a max repays it only on long rows.
-        let is_global = size[D..] == [1; 3];
-        let long_window = if pass.is_max && !is_global { 16 * lanes } else { lanes.max(8) };
-        let has_long_windows =
-            width.role == Role::Pool && width.step() == 1 && width.taps() >= long_window;
-        Some(if order == Order::Channels && (has_planes || !has_long_rows) {
-            Self::Channels
-        } else if repeat::fits(&pass.axes)
-            && size[W] == width.windows.input
-            && (size[W] >= 2 * lanes || !has_planes)
-        {
-            Self::Repeat
-        } else if rolling::fits(&pass.axes) && (3 * size[W] > lanes || !has_planes) {
-            Self::Rolling
-        } else if separating_pays(pass, size) && !(has_long_windows && size[W] == 1) {
-            Self::Separable
-        } else if has_long_windows
-            && (advance >= lanes / 2 || size[W] == 1 || !has_long_rows && !has_planes)
-        {
-            Self::Taps
-        } else if has_long_rows && (!has_planes || columns_beat_transposing(pass, size)) {
-            Self::Columns
-        } else if size[C] > 1 {
-            Self::Channels
-        } else {
-            return None;
-        })
-    }
-
-    fn order(self) -> Order {
-        if self == Self::Channels { Order::Channels } else { Order::Rows }
-    }
-}
-
-/// Whether windows are high enough, and rows long enough, to repay transposing what a pass down the columns leaves.
-fn separating_pays(pass: &Pass, size: Point) -> bool {
-    let ([depth, height, width], lanes) = (&pass.axes, pass.kernels.lanes);
-    // That kernel always finds indices, which a max of overlapping windows is faster without.
-    let is_slowed = pass.is_max && pass.indices.is_none() && height.overlaps();
-    !is_slowed
-        && depth.taps().saturating_mul(height.taps()) >= 4
-        && size[C] * size[H] >= lanes
-        && width.reach_len(size[W]) >= 2 * lanes
-        && width.reach_len(1) <= separable::MAX_COLS
-}
-
-/// Whether a row of outputs takes fewer cycles in place than through channels-last copies. The figures are rough.
-fn columns_beat_transposing(pass: &Pass, size: Point) -> bool {
-    let (lanes, cols) = (pass.kernels.lanes as f64, size[W] as f64);
-    let (regular, advance) = pass.axes[2].regular();
-    let regular = regular.len().min(size[W]);
-    let taps: f64 = pass.axes.iter().map(|axis| axis.taps() as f64).product();
-    let per_tap = if advance <= 2 { 1.0 + advance as f64 } else { 1.5 * lanes };
-    let vectors = regular.next_multiple_of(2 * pass.kernels.lanes) as f64 / lanes;
-    let in_place = 60.0 + vectors * taps * per_tap + (cols - regular as f64) * (60.0 + 6.0 * taps);
-    let moved = (volume(pass.reach_size(size)) as f64 / volume(size) as f64 + 1.0) * cols;
-    in_place < (12.0 * moved + 1.5 * taps * cols) / lanes
 }
 
 impl Plan {
@@ -196,24 +111,10 @@ impl Plan {
             && match Lanes::of(pass, size) {
                 Some(Lanes::Rolling | Lanes::Separable) => false,
                 Some(Lanes::Channels) => {
-                    !Self::descends(pass, size) && (has_fewer_steps || !Self::is_wide(pass, size))
+                    !descends(pass, size) && (has_fewer_steps || !is_wide(pass, size))
                 }
                 _ => true,
             }
-    }
-
-    fn descends(pass: &Pass, size: Point) -> bool {
-        descend::fits(&pass.axes)
-            && size[C] >= descend::VECTORS * pass.kernels.lanes
-            && size[H] >= 3
-    }
-
-    fn is_wide(pass: &Pass, size: Point) -> bool {
-        let taps = pass.axes.iter().map(Axis::taps).fold(1, usize::saturating_mul);
-        size[C] >= 16 * pass.kernels.lanes
-            && taps >= 32
-            && pass.axes[2].taps() > 1
-            && !pass.axes.iter().any(Axis::overlaps)
     }
 
     fn vector(pass: &Pass, size: Point) -> Option<Self> {
@@ -239,94 +140,12 @@ impl Plan {
                 sum.saturating_add(volume(*size).saturating_mul(dtype.size()))
             })
         };
-        let [depth, height, width] = pass.axes.map(|axis| axis.least_tile());
-        let (row, descends) = (width.max(64 * kernels.lanes), Self::descends(pass, size));
-        let is_wide = Self::is_wide(pass, size);
-        let streamed_bytes =
-            (pass.traffic(size) / STREAMED_TILES).clamp(TILE_BYTES, 16 * TILE_BYTES);
-        let tile = match lanes {
-            _ if staged.any() => Self::tile_in_scratch(pass, size, lanes.order(), &scratch)?,
-            Lanes::Rolling => {
-                let steps = [(N, 1), (C, 1), (D, 1), (H, 16), (W, 256)];
-                shrink(size, &steps, &|tile| pass.traffic(tile) <= streamed_bytes)
-            }
-            Lanes::Repeat => shrink(size, &[(N, 1), (C, 1), (D, 1), (H, 1)], &|tile| {
-                pass.traffic(tile) <= TILE_BYTES
-            }),
-            Lanes::Channels if descends => {
-                let steps = [(N, 1), (D, 1), (H, 16), (W, 2)];
-                shrink(size, &steps, &|tile| pass.traffic(tile) <= 4 * TILE_BYTES)
-            }
-            Lanes::Separable => {
-                let steps =
-                    [(N, 1), (C, 2 * kernels.lanes), (D, 1), (C, 1), (H, 2 * kernels.lanes)];
-                shrink(size, &steps, &|tile| {
-                    pass.traffic(tile) <= streamed_bytes.max(4 * TILE_BYTES)
-                })
-            }
-            Lanes::Channels if is_wide => {
-                let steps = [(N, 1), (D, 1), (H, 1), (W, 1), (C, 8 * CHANNEL_RUN)];
-                shrink(size, &steps, &|tile| pass.traffic(tile) <= 16 * TILE_BYTES)
-            }
-            Lanes::Channels => {
-                let steps = [
-                    (N, 1),
-                    (D, 1),
-                    (H, 1),
-                    (W, 64),
-                    (C, 8 * CHANNEL_RUN),
-                    (W, 1),
-                    (C, CHANNEL_RUN),
-                ];
-                shrink(size, &steps, &|tile| {
-                    pass.traffic(tile) <= streamed_bytes.max(4 * TILE_BYTES)
-                })
-            }
-            _ => {
-                let steps = [
-                    (N, 1),
-                    (C, kernels.lanes),
-                    (C, 4),
-                    (C, 1),
-                    (D, depth),
-                    (H, height),
-                    (W, row),
-                    (D, 1),
-                    (H, 1),
-                    (W, kernels.lanes),
-                ];
-                shrink(size, &steps, &|tile| pass.traffic(tile) <= TILE_BYTES)
-            }
+        let tile = match staged.any() {
+            true => Self::tile_in_scratch(pass, size, lanes.order(), &scratch)?,
+            false => lanes.tile_in_place(pass, size),
         };
-        let tile = match lanes {
-            Lanes::Separable => {
-                let tile = shrink(tile, &[(H, 1)], &|tile| tile[H] <= separable::MAX_ROWS);
-                shrink(tile, &[(W, 1)], &|tile| {
-                    tile[W].max(pass.axes[2].reach_len(tile[W])) <= separable::MAX_COLS
-                })
-            }
-            Lanes::Channels if is_wide => {
-                shrink(tile, &[(C, CHANNEL_RUN)], &|tile| tile[C] <= wide::MAX_CHANNELS)
-            }
-            _ => tile,
-        };
-        // That kernel takes whole rows, which may be too long for scratch.
-        let lanes =
-            if lanes == Lanes::Repeat && tile[W] < size[W] { Lanes::Columns } else { lanes };
-        let fewest_channels = (size[C] - 1) % tile[C] + 1;
-        let descends = descends && fewest_channels >= descend::VECTORS * kernels.lanes;
-        let kernel = match lanes {
-            Lanes::Channels if descends => kernels.descend,
-            Lanes::Channels if is_wide && fewest_channels >= wide::VECTORS * kernels.lanes => {
-                kernels.wide
-            }
-            Lanes::Channels => kernels.channels,
-            Lanes::Separable => kernels.separable,
-            Lanes::Rolling => kernels.rolling,
-            Lanes::Columns => kernels.columns,
-            Lanes::Taps => kernels.taps,
-            Lanes::Repeat => kernels.repeat,
-        };
+        let tile = lanes.within_limits(pass, size, tile);
+        let kernel = lanes.kernel(pass, size, tile);
         Some(Self { method: Method::Vector { kernel, staged }, tile, order: lanes.order() })
     }
 

@@ -1,12 +1,13 @@
 //! Pooling and its gradient.
 //!
-//! Forward pooling, and the gradient of an average, are a [`Pass`]: each output reduces a box of inputs. [`method`]
-//! picks the kernel whose lanes fit the layout and the windows, and cuts the outputs into tiles. An operand that the
+//! Forward pooling, and the gradient of an average, are a [`Pass`]: each output reduces a box of inputs. [`lanes`]
+//! picks the kernel that fits the layout and the windows, and [`method`] the passes and their tiles. An operand that the
 //! kernel cannot use in place (halves, the other layout, odd strides) goes through a dense copy of its tile, so only
 //! [`kernels`] and [`route`] are compiled for each vector type. The gradient of a max is a [`Scatter`].
 
 mod axis;
 mod kernels;
+mod lanes;
 mod method;
 mod pass;
 mod route;
