@@ -10,6 +10,7 @@
 //! - Work too small to repay a hand-off stays on the calling thread, with no allocation and no lock.
 
 mod block;
+mod cores;
 mod cpu;
 mod gemm;
 mod isa;

@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use polyblas_backend::{Error, ErrorKind, Result};
 
+use crate::cores;
+
 /// Long enough to span the gap between a model's layers, short enough that an idle engine uses no CPU.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(100);
 
@@ -79,6 +81,8 @@ struct Offer {
     seats: AtomicUsize,
     /// Valid for a thread that has taken a seat, until it has counted itself in `finished`.
     tasks: AtomicPtr<Tasks<'static>>,
+    /// Where the latest caller ran, or `usize::MAX` if that is not known.
+    callers_core: AtomicUsize,
     closing: AtomicBool,
 }
 
@@ -158,6 +162,7 @@ impl Workers {
         let (offer, finished) = (&self.board.offer.0, &self.board.finished.0);
         let expected = finished.load(Relaxed).wrapping_add(helpers);
         offer.tasks.store(std::ptr::from_ref(tasks).cast_mut().cast(), Relaxed);
+        offer.callers_core.store(cores::current().unwrap_or(usize::MAX), Relaxed);
         offer.seats.store(helpers, Release);
         started.iter().take(helpers).for_each(Thread::unpark);
         tasks.work(false);
@@ -214,6 +219,10 @@ fn wait_for_seat(offer: &Offer) -> Option<usize> {
         }
         if idle_since.elapsed() > SPIN_BEFORE_SLEEP {
             thread::park();
+            let callers_core = offer.callers_core.load(Relaxed);
+            if cores::current() == Some(callers_core) {
+                cores::leave(callers_core);
+            }
             idle_since = Instant::now();
         }
     }
