@@ -15,7 +15,7 @@ const THREADS: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 const VARIABLE: &str = "POLYBLAS_ISA";
 
 /// The kit's light level has few large cases, and 512-bit vectors take most paths only at these sizes.
-const LARGE_CALLS: [&str; 43] = [
+const LARGE_CALLS: [&str; 51] = [
     "gemm f32 m=1 n=1031 k=37 beta=1",
     "gemm f64 m=1 n=531 k=21 alpha=2",
     "gemm f32 m=1 n=531 k=21 b_type=bf16",
@@ -55,6 +55,14 @@ const LARGE_CALLS: [&str; 43] = [
     "pool f32 max shape=1x3x1100 kernel=global indices=i32",
     "pool f32 avg_exclude_pad shape=1x2x12x141 kernel=3x3 stride=1x1 pad=1x1",
     "pool f16 avg_include_pad shape=1x70x7x7 kernel=global",
+    "pool f32 max shape=1x35x7x7 kernel=global",
+    "pool f32 max shape=1x35x7x7 kernel=global indices=i64",
+    "pool f64 max shape=1x19x5x5 kernel=global indices=i32",
+    "pool f32 max shape=1x5x20x37 kernel=4x4 stride=2x2 pad=1x1 indices=i32",
+    "pool f64 max shape=1x5x20x37 kernel=4x4",
+    "pool f32 avg_exclude_pad shape=1x5x20x37 kernel=5x5 stride=3x3 pad=2x2",
+    "pool f32 max shape=1x270x6x7 kernel=global layout=nhwc indices=i64",
+    "pool f32 avg_include_pad shape=1x270x6x7 kernel=global layout=nhwc",
     "pool_backward f32 max shape=1x70x9x9 kernel=3x3 stride=2x2 layout=nhwc",
     "pool_backward f32 max shape=1x2x9x37 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
     "pool_backward f32 avg_include_pad shape=1x2x9x37 kernel=3x3 stride=1x1 pad=1x1",
