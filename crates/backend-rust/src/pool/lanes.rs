@@ -154,9 +154,8 @@ pub(super) fn descends(pass: &Pass, size: Point) -> bool {
 
 /// Whether lanes of channels read each window once, in the order of memory.
 pub(super) fn is_wide(pass: &Pass, size: Point) -> bool {
-    let taps = pass.axes.iter().map(Axis::taps).fold(1, usize::saturating_mul);
     size[C] >= 16 * pass.kernels.lanes
-        && taps >= 32
+        && pass.taps() >= 32
         && pass.axes[2].taps() > 1
         && !pass.axes.iter().any(Axis::overlaps)
 }

@@ -154,13 +154,17 @@ impl Pass {
         }
     }
 
+    /// The most inputs that one output has.
+    pub fn taps(&self) -> usize {
+        self.axes.iter().map(Axis::taps).fold(1, usize::saturating_mul)
+    }
+
     /// Roughly the time that so many outputs take, as bytes moved.
     pub fn traffic(&self, size: Point) -> usize {
-        let taps = self.axes.iter().map(Axis::taps).fold(1, usize::saturating_mul);
         let per_output = self.kernels.scalar.size() * (1 + 2 * usize::from(self.indices.is_some()));
         let moved = volume(self.reach_size(size)).saturating_mul(self.kernels.scalar.size());
         moved
-            .max(volume(size).saturating_mul(taps))
+            .max(volume(size).saturating_mul(self.taps()))
             .saturating_add(volume(size).saturating_mul(per_output))
     }
 

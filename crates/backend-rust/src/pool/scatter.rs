@@ -45,10 +45,7 @@ impl Scatter {
         // A tile is a range of indices: it cuts an axis only where those outside it have length 1.
         let cut = [(D, depth), (H, height), (W, width.max(256))];
         let cut = cut.into_iter().find(|&(axis, _)| size[axis] > 1).unwrap_or((W, 1));
-        let overlaps = self
-            .axes
-            .iter()
-            .any(|axis| axis.windows.output > 1 && axis.extent() > axis.windows.stride);
+        let overlaps = self.axes.iter().any(Axis::overlaps);
         let steps = match order {
             Order::Rows => [(N, 1), (C, 1), cut],
             Order::Channels => [(N, 1), cut, (C, 512)],

@@ -147,6 +147,45 @@ impl<V: PoolVector, const R: Reduction> Partial<V, R> {
     }
 }
 
+/// Partial results in memory. Only `ARGMAX` uses the indices.
+#[derive(Clone, Copy)]
+struct Buffer<S> {
+    values: *mut S,
+    indices: *mut S,
+}
+
+impl<S: Scalar> Buffer<S> {
+    #[inline(always)]
+    unsafe fn load<V: PoolVector<Scalar = S>, const R: Reduction>(
+        self,
+        at: usize,
+    ) -> Partial<V, R> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let value = V::load(self.values.add(at));
+            Partial {
+                value,
+                index: if R == ARGMAX { V::load(self.indices.add(at)) } else { value },
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<V: PoolVector<Scalar = S>, const R: Reduction>(
+        self,
+        at: usize,
+        partial: Partial<V, R>,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            partial.value.store(self.values.add(at));
+            if R == ARGMAX {
+                partial.index.store(self.indices.add(at));
+            }
+        }
+    }
+}
+
 /// Watches for NaN by summing inputs, on adders that a max leaves idle. Opposite infinities are a false alarm, which
 /// costs only time.
 #[derive(Clone, Copy)]

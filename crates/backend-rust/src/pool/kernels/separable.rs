@@ -9,7 +9,7 @@ use std::ops::Range;
 use num_traits::Float;
 use polyblas_backend::{Result, Scalar};
 
-use super::{ARGMAX, Output, OutputStep, Partial, Reduction, SUM, TapSteps, scalar};
+use super::{ARGMAX, Buffer, Output, OutputStep, Partial, Reduction, SUM, TapSteps, scalar};
 use crate::pool::axis::Span;
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, N, Region, W};
@@ -55,41 +55,6 @@ pub(super) unsafe fn reduce<V: PoolVector>(pass: &Pass, tile: &Region) -> Result
         }
     }
     Ok(())
-}
-
-/// Partial results in scratch. Only `ARGMAX` uses the indices.
-#[derive(Clone, Copy)]
-struct Buffer<S> {
-    values: *mut S,
-    indices: *mut S,
-}
-
-impl<S: Scalar> Buffer<S> {
-    #[inline(always)]
-    unsafe fn load<V: PoolVector<Scalar = S>, const R: Reduction>(
-        self,
-        at: usize,
-    ) -> Partial<V, R> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Partial { value: V::load(self.values.add(at)), index: V::load(self.indices.add(at)) }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store<V: PoolVector<Scalar = S>, const R: Reduction>(
-        self,
-        at: usize,
-        partial: Partial<V, R>,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            partial.value.store(self.values.add(at));
-            if R == ARGMAX {
-                partial.index.store(self.indices.add(at));
-            }
-        }
-    }
 }
 
 struct Job<'a, V: PoolVector> {

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use polyblas_backend::Scalar;
 
-use super::{ARGMAX, NanWatch, Output, Partial, Reduction, RowTaps, TapSteps, Walk};
+use super::{Buffer, NanWatch, Output, Partial, Reduction, RowTaps, TapSteps, Walk};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Region, W};
 use crate::pool::vector::PoolVector;
@@ -75,18 +75,20 @@ impl<V: PoolVector> Window<V> {
     unsafe fn reduce<const R: Reduction>(&self) -> bool {
         let Self { counts, steps, channels, .. } = *self;
         let mut room = Room::<V::Scalar>([[MaybeUninit::uninit(); _]; _]);
-        let values = (&raw mut room.0[0]).cast::<V::Scalar>();
-        let indices = (&raw mut room.0[1]).cast::<V::Scalar>();
+        let partials = Buffer::<V::Scalar> {
+            values: (&raw mut room.0[0]).cast(),
+            indices: (&raw mut room.0[1]).cast(),
+        };
         // SAFETY: the caller's promise; each run has its own place in the room, which is written first.
         unsafe {
             let mut watch = NanWatch::<V, R>::new();
+            let padding = Partial::<V, R> {
+                value: Partial::<V, R>::padding(),
+                index: V::splat_index(self.index),
+            };
             for vector in 0..channels.div_ceil(Self::RUN) * VECTORS {
-                Partial::<V, R>::padding().store(values.add(vector * V::LANES));
-                if R == ARGMAX {
-                    V::splat_index(self.index).store(indices.add(vector * V::LANES));
-                }
+                partials.store(vector * V::LANES, padding);
             }
-
             for depth in 0..counts[0] {
                 for row in 0..counts[1] {
                     let (offset, index) = steps.to_row(depth, row);
@@ -96,26 +98,21 @@ impl<V: PoolVector> Window<V> {
                         let index =
                             self.index.wrapping_add(index).wrapping_add(col * steps.index[2]);
                         col += match counts[2] - col {
-                            1 => self.take::<R, 1>(x, index, [values, indices], &mut watch),
-                            2 => self.take::<R, 2>(x, index, [values, indices], &mut watch),
-                            3 => self.take::<R, 3>(x, index, [values, indices], &mut watch),
-                            _ => self.take::<R, 4>(x, index, [values, indices], &mut watch),
+                            1 => self.take::<R, 1>(x, index, partials, &mut watch),
+                            2 => self.take::<R, 2>(x, index, partials, &mut watch),
+                            3 => self.take::<R, 3>(x, index, partials, &mut watch),
+                            _ => self.take::<R, 4>(x, index, partials, &mut watch),
                         };
                     }
                 }
             }
             for run in (0..channels).step_by(Self::RUN) {
                 for offset in (0..VECTORS).map(|vector| vector * V::LANES) {
-                    let value = V::load(values.add(run + offset));
-                    let index =
-                        if R == ARGMAX { V::load(indices.add(run + offset)) } else { value };
-                    let channel = run.min(channels - Self::RUN) + offset;
-                    self.output.put(
-                        channel,
-                        Partial::<V, R> { value, index },
-                        V::splat(self.scale),
-                        V::LANES,
+                    let (result, channel) = (
+                        partials.load::<V, R>(run + offset),
+                        run.min(channels - Self::RUN) + offset,
                     );
+                    self.output.put(channel, result, V::splat(self.scale), V::LANES);
                 }
             }
             watch.is_alarmed()
@@ -128,7 +125,7 @@ impl<V: PoolVector> Window<V> {
         &self,
         x: *const V::Scalar,
         first_index: usize,
-        [values, indices]: [*mut V::Scalar; 2],
+        partials: Buffer<V::Scalar>,
         watch: &mut NanWatch<V, R>,
     ) -> usize {
         let Self { steps, channels, .. } = *self;
@@ -147,9 +144,7 @@ impl<V: PoolVector> Window<V> {
                 }
                 for vector in 0..VECTORS {
                     let at = run + vector * V::LANES;
-                    let value = V::load(values.add(at));
-                    let index = if R == ARGMAX { V::load(indices.add(at)) } else { value };
-                    let mut result = Partial::<V, R> { value, index };
+                    let mut result = partials.load::<V, R>(at);
                     for tap in 0..TAPS {
                         let value =
                             V::load(x.offset(tap as isize * steps.x[2]).add(vector * V::LANES));
@@ -157,10 +152,7 @@ impl<V: PoolVector> Window<V> {
                         result = result.then(Partial { value, index });
                         sum = if vector + tap == 0 { value } else { sum.add(value) };
                     }
-                    result.value.store(values.add(at));
-                    if R == ARGMAX {
-                        result.index.store(indices.add(at));
-                    }
+                    partials.store(at, result);
                 }
                 watch.see(sum);
                 run += Self::RUN;
