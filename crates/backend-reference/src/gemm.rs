@@ -1,25 +1,26 @@
 //! The matrix product.
 
 use num_traits::Zero;
-use polyblas_backend::{Args, BiasAxis, DType, Element, Gemm, Kernel, Result, Scalar, bf16, f16};
+use polyblas_backend::exhaustive::FactorType;
+use polyblas_backend::{Args, BiasAxis, Element, Gemm, Kernel, Result, Scalar, bf16, f16};
 
 use crate::{Loops, elements, to_f64};
 
 impl<T: Element> Kernel<Gemm, T> for Loops {
     fn run(&self, args: Args<'_, Gemm, T>) -> Result<()> {
-        match args.op().a_type() {
-            Some(DType::F16) => with_a::<T, f16>(args),
-            Some(DType::Bf16) => with_a::<T, bf16>(args),
-            _ => with_a::<T, T>(args),
+        match args.op().factor_types()[0] {
+            FactorType::F16 => with_a::<T, f16>(args),
+            FactorType::Bf16 => with_a::<T, bf16>(args),
+            FactorType::Own => with_a::<T, T>(args),
         }
     }
 }
 
 fn with_a<T: Element, A: Element>(args: Args<'_, Gemm, T>) -> Result<()> {
-    match args.op().b_type() {
-        Some(DType::F16) => product::<T, A, f16>(args),
-        Some(DType::Bf16) => product::<T, A, bf16>(args),
-        _ => product::<T, A, T>(args),
+    match args.op().factor_types()[1] {
+        FactorType::F16 => product::<T, A, f16>(args),
+        FactorType::Bf16 => product::<T, A, bf16>(args),
+        FactorType::Own => product::<T, A, T>(args),
     }
 }
 
@@ -47,9 +48,12 @@ fn product<T: Element, A: Element, B: Element>(mut args: Args<'_, Gemm, T>) -> R
             value += beta * c[at].widen();
         }
         if let Some((axis, bias)) = &bias {
-            value += bias[if *axis == BiasAxis::PerRow { row } else { col }].widen();
+            value += match axis {
+                BiasAxis::PerRow => bias[row].widen(),
+                BiasAxis::PerColumn => bias[col].widen(),
+            };
         }
-        c[at] = T::narrow(if op.relu() && value < zero { zero } else { value });
+        c.set(at, T::narrow(if op.relu() && value < zero { zero } else { value }));
     }
     Ok(())
 }

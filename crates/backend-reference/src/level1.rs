@@ -7,7 +7,7 @@ use crate::{Loops, compensated_sum, elements, to_f64};
 impl<T: Element> Kernel<CopyOp, T> for Loops {
     fn run(&self, mut args: Args<'_, CopyOp, T>) -> Result<()> {
         let (x, mut y) = (args.x().host()?, args.y().host()?);
-        elements(x.layout()).for_each(|at| y[at] = x[at]);
+        elements(x.layout()).for_each(|at| y.set(at, x[at]));
         Ok(())
     }
 }
@@ -23,7 +23,7 @@ impl<T: Element> Kernel<Scal, T> for Loops {
 impl<T: Element> Kernel<Fill, T> for Loops {
     fn run(&self, mut args: Args<'_, Fill, T>) -> Result<()> {
         let (value, mut x) = (args.value(), args.x().host()?);
-        elements(x.layout()).for_each(|at| x[at] = value);
+        elements(x.layout()).for_each(|at| x.set(at, value));
         Ok(())
     }
 }

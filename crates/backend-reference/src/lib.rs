@@ -14,76 +14,35 @@ mod stats;
 
 use std::num::NonZeroUsize;
 
-use polyblas_backend::{
-    Axpy, Backend, BackendInfo, CopyOp, Dot, Element, Features, Fill, Gemm, MatLayout, Ops, Plan,
-    Planned, PoolBackward, PoolForward, Scal, StatsOp, bf16, f16,
-};
+use polyblas_backend::exhaustive::Options;
+use polyblas_backend::{Backend, BackendInfo, Element, MatLayout, Ops, Plan, every_op, every_type};
 
 /// The backend named `reference`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReferenceBackend;
 
-// Inlined, the methods that give `Loops` would have each caller's crate compile the kernels again.
 impl Backend for ReferenceBackend {
-    fn name(&self) -> &str {
-        "reference"
-    }
+    every_type!("reference", |self| {
+        f32 | f64 | f16 | bf16 => Some(&Loops),
+    });
 
     fn info(&self) -> BackendInfo {
         BackendInfo::new(env!("CARGO_PKG_VERSION"), "plain loops", Some(NonZeroUsize::MIN))
-    }
-
-    #[inline(never)]
-    fn f32(&self) -> Option<&dyn Ops<f32>> {
-        Some(&Loops)
-    }
-
-    #[inline(never)]
-    fn f64(&self) -> Option<&dyn Ops<f64>> {
-        Some(&Loops)
-    }
-
-    #[inline(never)]
-    fn f16(&self) -> Option<&dyn Ops<f16>> {
-        Some(&Loops)
-    }
-
-    #[inline(never)]
-    fn bf16(&self) -> Option<&dyn Ops<bf16>> {
-        Some(&Loops)
     }
 }
 
 /// The kernel of every op.
 struct Loops;
 
-macro_rules! accept {
-    ($($method:ident($op:ty)),*) => {$(
-        fn $method<'a>(&'a self, op: &'a $op) -> Planned<'a, $op, T> {
-            Ok(Plan::new(self, op).slow_if(true))
-        }
-    )*};
-}
-
 impl<T: Element> Ops<T> for Loops {
-    fn features(&self) -> Features {
-        Features::BATCH
-            | Features::EPILOGUE
-            | Features::PACKED
-            | Features::HALF_FACTORS
-            | Features::INDICES
-    }
-
-    accept!(
-        gemm(Gemm),
-        copy(CopyOp),
-        scal(Scal),
-        fill(Fill),
-        axpy(Axpy),
-        dot(Dot),
-        stats(StatsOp),
-        pool(PoolForward),
-        pool_backward(PoolBackward)
+    every_op!(
+        T,
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        |self, op| {
+            gemm | copy | scal | fill | axpy | dot | stats | pool | pool_backward => {
+                Ok(Plan::new(self, op).slow_if(true))
+            },
+        }
     );
 }
 

@@ -2,10 +2,10 @@
 
 use std::array::from_fn;
 
+use polyblas_backend::exhaustive::{PoolKind, Saved};
 use polyblas_backend::{
     Args, Element, Error, ErrorKind, HostRef, IndicesMut, Kernel, PoolBackward, PoolForward,
-    PoolGeometry, PoolIndex, PoolKind, Result, Saved, Scalar, Taps, TensorLayout, TensorMut,
-    TensorRef,
+    PoolGeometry, PoolIndex, Result, Scalar, Taps, TensorLayout, TensorMut, TensorRef,
 };
 
 use crate::{Loops, compensated_sum, indices, to_f64};
@@ -56,9 +56,9 @@ impl<'a> Window<'a> {
 
     /// What its sum is divided by. It is 1 for a window with no tap at all, whose sum is 0.
     fn divisor(&self) -> f64 {
-        let count = |axis: usize| match self.geometry.kind() {
+        let count = |axis: usize| match self.geometry.kind().exhaustive() {
             PoolKind::AvgIncludePad => self.geometry.dhw()[axis].padded_taps(self.output[2 + axis]),
-            _ => self.taps[axis].count,
+            PoolKind::AvgExcludePad | PoolKind::Max => self.taps[axis].count,
         };
         (0..3).map(|axis| count(axis) as f64).product::<f64>().max(1.0)
     }
@@ -80,9 +80,9 @@ impl<T: Element> Kernel<PoolForward, T> for Loops {
         let mut y = y.ncdhw().host()?;
         for at in all_indices(y.layout()) {
             let window = Window::new(geometry, at);
-            y[at] = match geometry.kind() {
+            y[at] = match geometry.kind().exhaustive() {
                 PoolKind::Max => window.argmax(&x).map_or(T::LOWEST, |best| x[best]),
-                _ => narrow(
+                PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => narrow(
                     compensated_sum(window.elements().map(|at| to_f64(x[at]))) / window.divisor(),
                 ),
             };
@@ -110,7 +110,7 @@ fn write_indices<T: Element, I: PoolIndex>(
 
 impl<T: Element> Kernel<PoolBackward, T> for Loops {
     fn run(&self, args: Args<'_, PoolBackward, T>) -> Result<()> {
-        match args.saved() {
+        match args.saved().exhaustive() {
             Saved::Input(x) => {
                 let x = x.ncdhw().host()?;
                 backward(args, |window, dy, add| {
@@ -119,7 +119,7 @@ impl<T: Element> Kernel<PoolBackward, T> for Loops {
             }
             Saved::Indices32(indices) => backward_from_indices(args, indices),
             Saved::Indices64(indices) => backward_from_indices(args, indices),
-            _ => backward(args, |window, dy, add| {
+            Saved::Nothing => backward(args, |window, dy, add| {
                 let share = dy / window.divisor();
                 window.elements().for_each(|at| add(at, share));
             }),

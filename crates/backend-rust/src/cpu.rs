@@ -3,12 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use polyblas_backend::{
-    Axpy, CopyOp, Dot, Element, Features, Fill, Gemm, Ops, Plan, Planned, PoolBackward,
-    PoolForward, Scal, StatsOp,
-};
+use polyblas_backend::exhaustive::Options;
+use polyblas_backend::{Element, Ops, Plan, every_op};
 
-use crate::pool::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::workers::Workers;
 
 /// The kernel of every op on `T`, computing in vectors `V`. Holding one proves that the CPU has `V`.
@@ -25,33 +23,14 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
-/// Plans ops whose kernel takes any descriptor.
-macro_rules! accept {
-    ($($method:ident($op:ty)),*) => {$(
-        fn $method<'a>(&'a self, op: &'a $op) -> Planned<'a, $op, T> {
-            Ok(Plan::new(self, op))
-        }
-    )*};
-}
-
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
-    fn features(&self) -> Features {
-        Features::BATCH
-            | Features::EPILOGUE
-            | Features::PACKED
-            | Features::HALF_FACTORS
-            | Features::INDICES
-    }
-
-    accept!(
-        gemm(Gemm),
-        copy(CopyOp),
-        scal(Scal),
-        fill(Fill),
-        axpy(Axpy),
-        dot(Dot),
-        stats(StatsOp),
-        pool(PoolForward),
-        pool_backward(PoolBackward)
+    every_op!(
+        T,
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        |self, op| {
+            gemm | copy | scal | fill | axpy | dot | stats | pool | pool_backward => {
+                Ok(Plan::new(self, op))
+            },
+        }
     );
 }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::{env, fmt};
 
 pub use isa::Isa;
-use polyblas_backend::{Backend, BackendInfo, Ops, Result, bf16, f16};
+use polyblas_backend::{Backend, BackendInfo, Ops, Result, bf16, every_type, f16};
 #[doc(hidden)]
 pub use shortcuts::{Shortcut, Shortcuts};
 
@@ -106,28 +106,15 @@ impl RustBackend {
 }
 
 impl Backend for RustBackend {
-    fn name(&self) -> &str {
-        "rust"
-    }
+    every_type!("rust", |self| {
+        f32 => Some(&*self.f32),
+        f64 => Some(&*self.f64),
+        f16 => Some(&*self.f16),
+        bf16 => Some(&*self.bf16),
+    });
 
     fn info(&self) -> BackendInfo {
         BackendInfo::new(env!("CARGO_PKG_VERSION"), self.isa.to_string(), Some(self.threads))
-    }
-
-    fn f32(&self) -> Option<&dyn Ops<f32>> {
-        Some(&*self.f32)
-    }
-
-    fn f64(&self) -> Option<&dyn Ops<f64>> {
-        Some(&*self.f64)
-    }
-
-    fn f16(&self) -> Option<&dyn Ops<f16>> {
-        Some(&*self.f16)
-    }
-
-    fn bf16(&self) -> Option<&dyn Ops<bf16>> {
-        Some(&*self.bf16)
     }
 }
 

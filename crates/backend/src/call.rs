@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 
 use crate::error::invalid;
+use crate::exhaustive::Float;
 use crate::layout::require_nested;
 use crate::memory::Place;
 use crate::op::{Describe, Lowering};
@@ -62,12 +63,11 @@ ops!(
 /// Calls a method of [`Call`] that is generic over the element type and the descriptor.
 macro_rules! typed {
     ($call:ident.$method:ident($($argument:expr),*)) => {
-        with_op!(&$call.op, |op| match $call.dtype {
-            DType::F64 => $call.$method::<f64, _>(op, $($argument),*),
-            DType::F16 => $call.$method::<f16, _>(op, $($argument),*),
-            DType::Bf16 => $call.$method::<bf16, _>(op, $($argument),*),
-            // `Call::new` refuses the index types.
-            _ => $call.$method::<f32, _>(op, $($argument),*),
+        with_op!(&$call.op, |op| match $call.float {
+            Float::F32 => $call.$method::<f32, _>(op, $($argument),*),
+            Float::F64 => $call.$method::<f64, _>(op, $($argument),*),
+            Float::F16 => $call.$method::<f16, _>(op, $($argument),*),
+            Float::Bf16 => $call.$method::<bf16, _>(op, $($argument),*),
         })
     };
 }
@@ -144,7 +144,7 @@ impl<'a> Binding<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     op: Op,
-    dtype: DType,
+    float: Float,
     /// Bits, so that a call equals itself whatever its scalars.
     alpha: u64,
     beta: u64,
@@ -158,11 +158,12 @@ fn canonical_bits(value: f64) -> u64 {
 impl Call {
     /// `op` on elements of type `dtype`, with alpha = 1 and beta = 0. The strides of its outputs must nest.
     pub fn new(op: impl Into<Op>, dtype: DType) -> Result<Self> {
-        let call = Self::unchecked(op.into(), dtype, 1.0, 0.0);
-        let name = call.op.name();
-        if matches!(dtype, DType::I32 | DType::I64) {
+        let op = op.into();
+        let name = op.name();
+        let Some(float) = dtype.float() else {
             return Err(invalid!("{name}: ops compute on f32, f64, f16 or bf16, not on {dtype}"));
-        }
+        };
+        let call = Self::unchecked(op, float, 1.0, 0.0);
         if let Op::Gemm(gemm) = &call.op
             && (gemm.a_type.is_some() || gemm.b_type.is_some() || gemm.tf32)
             && dtype != DType::F32
@@ -178,8 +179,8 @@ impl Call {
         Ok(call)
     }
 
-    pub(crate) fn unchecked(op: Op, dtype: DType, alpha: f64, beta: f64) -> Self {
-        Self { op, dtype, alpha: canonical_bits(alpha), beta: canonical_bits(beta) }
+    pub(crate) fn unchecked(op: Op, float: Float, alpha: f64, beta: f64) -> Self {
+        Self { op, float, alpha: canonical_bits(alpha), beta: canonical_bits(beta) }
     }
 
     /// Sets the alpha of a gemm, scal or axpy, or the value of a fill, rounded to the call's precision. Other ops have
@@ -202,7 +203,10 @@ impl Call {
     }
 
     fn scalar_bits(&self, value: f64) -> u64 {
-        canonical_bits(if self.dtype == DType::F64 { value } else { f64::from(value as f32) })
+        canonical_bits(match self.float {
+            Float::F64 => value,
+            Float::F32 | Float::F16 | Float::Bf16 => f64::from(value as f32),
+        })
     }
 
     /// The descriptor.
@@ -212,7 +216,12 @@ impl Call {
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.float.dtype()
+    }
+
+    #[doc(hidden)]
+    pub fn float(&self) -> Float {
+        self.float
     }
 
     /// Alpha, or the value of a fill; 1 if the op has none.
@@ -227,12 +236,12 @@ impl Call {
 
     /// The operands, in the order in which [`run`](Self::run) takes them.
     pub fn operands(&self) -> Vec<Operand> {
-        with_op!(&self.op, |op| op.operands(self.dtype, self.beta() == 0.0))
+        with_op!(&self.op, |op| op.operands(self.dtype(), self.beta() == 0.0))
     }
 
     /// The call that a backend would see after [`Job::lower`], or `None` if there is nothing to do.
     pub fn lowered(&self) -> Option<Self> {
-        let with = |op: Op, alpha, beta| Some(Self::unchecked(op, self.dtype, alpha, beta));
+        let with = |op: Op, alpha, beta| Some(Self::unchecked(op, self.float, alpha, beta));
         with_op!(&self.op, |op| match op.lowering(self.alpha() == 0.0, self.beta() == 0.0) {
             Lowering::Direct => Some(self.clone()),
             Lowering::Nothing => None,
@@ -259,6 +268,20 @@ impl Call {
         backend: &dyn Backend,
     ) -> Result<Speed, Decline> {
         op.plan::<T>(backend).map(|plan| plan.speed())
+    }
+
+    /// The [name](crate::Kernel::kernel_name) of the kernel with which `backend` would run this call, once lowered.
+    pub fn kernel_name(&self, backend: &dyn Backend) -> Option<&'static str> {
+        let call = self.lowered()?;
+        typed!(call.kernel_name_typed(backend))
+    }
+
+    fn kernel_name_typed<T: Element, O: Operation>(
+        &self,
+        op: &O,
+        backend: &dyn Backend,
+    ) -> Option<&'static str> {
+        op.plan::<T>(backend).ok()?.kernel_name()
     }
 
     /// Makes a job of this call and one binding for each of its [operands](Self::operands), and has `runner` run it.

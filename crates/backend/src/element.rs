@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Display};
 
 use half::{bf16, f16};
 
+use crate::exhaustive::Float;
 use crate::{Backend, Ops};
 
 /// The type of an operand's elements, as a value.
@@ -82,6 +83,9 @@ pub trait Element: Value {
     /// The lowest finite value, which is the max of a window with no real element.
     const LOWEST: Self;
 
+    #[doc(hidden)]
+    const FLOAT: Float;
+
     /// The ops that `backend` has for this type.
     fn ops(backend: &dyn Backend) -> Option<&dyn Ops<Self>>;
 }
@@ -111,10 +115,11 @@ macro_rules! values {
 values!(f32: F32, f64: F64, f16: F16, bf16: Bf16, i32: I32, i64: I64);
 
 macro_rules! element {
-    ($type:ident, $scalar:ident, $narrow:path) => {
+    ($type:ident: $float:ident, $scalar:ident, $narrow:path) => {
         impl Element for $type {
             type Scalar = $scalar;
             const LOWEST: Self = $type::MIN;
+            const FLOAT: Float = Float::$float;
 
             #[inline]
             fn widen(self) -> $scalar {
@@ -133,10 +138,10 @@ macro_rules! element {
         }
     };
 }
-element!(f32, f32, std::convert::identity);
-element!(f64, f64, std::convert::identity);
-element!(f16, f32, f16::from_f32);
-element!(bf16, f32, bf16::from_f32);
+element!(f32: F32, f32, std::convert::identity);
+element!(f64: F64, f64, std::convert::identity);
+element!(f16: F16, f32, f16::from_f32);
+element!(bf16: Bf16, f32, bf16::from_f32);
 
 impl Scalar for f32 {
     #[inline]

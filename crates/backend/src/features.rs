@@ -24,7 +24,7 @@ impl Features {
     /// Max pooling that writes indices, or whose backward pass reads them.
     pub const INDICES: Self = Self(1 << 4);
 
-    const NAMES: [(Self, &str); 5] = [
+    pub(crate) const NAMES: [(Self, &str); 5] = [
         (Self::BATCH, "batches"),
         (Self::EPILOGUE, "a bias or ReLU epilogue"),
         (Self::PACKED, "a packed operand"),

@@ -22,6 +22,8 @@ mod backend;
 mod call;
 mod element;
 mod error;
+#[doc(hidden)]
+pub mod exhaustive;
 mod features;
 mod job;
 mod layout;

@@ -13,6 +13,12 @@ pub trait Kernel<O: Operation, T: Element>: Send + Sync {
     /// Anyone who can name a kernel can call this with any operands. A kernel whose soundness rests on what its
     /// backend checked while planning must therefore be a private type.
     fn run(&self, args: Args<'_, O, T>) -> Result<O::Output<T>>;
+
+    /// If this stands for several kernels, the name of the one that runs `op`, for `explain` to print.
+    #[allow(unused_variables)]
+    fn kernel_name(&self, op: &O) -> Option<&'static str> {
+        None
+    }
 }
 
 /// A plan, or the reason why there is none.
@@ -67,6 +73,14 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
     #[inline]
     pub fn speed(&self) -> Speed {
         self.speed
+    }
+
+    /// The [name](Kernel::kernel_name) of its kernel, if the backend gives one.
+    pub fn kernel_name(&self) -> Option<&'static str> {
+        match &self.kernel {
+            HeldKernel::Borrowed(kernel) => kernel.kernel_name(self.op),
+            HeldKernel::Shared(kernel) => kernel.kernel_name(self.op),
+        }
     }
 
     /// Runs the kernel, unless `args` has another descriptor than the plan, or empty operands that should have been

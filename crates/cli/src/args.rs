@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use polyblas::Fallback;
 
+use crate::commands::inspect::Inspect;
+
 const EXIT_STATUS: &str = "Exit status: 0; 1 for a wrong result or a damaged file; 2 for bad usage or input,\n\
                            or a listed backend that is missing; 3 for any other failure.";
 
@@ -129,12 +131,6 @@ pub struct Check {
     pub engine: EngineOptions,
     #[command(flatten)]
     pub limits: CallLimits,
-}
-
-#[derive(clap::Args)]
-pub struct Inspect {
-    /// A snapshot, or any safetensors file
-    pub file: PathBuf,
 }
 
 /// A number of bytes. Every unit is a power of 1024.

@@ -31,12 +31,13 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Who runs a call, who does not, and why. `Display` shows all of it.
+/// Who runs a call, who does not, and why. `Display` shows all but the [kernel](Self::kernel).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Explanation {
     call: Call,
     lowered: Option<Call>,
     verdicts: Vec<(String, Verdict)>,
+    kernel: Option<&'static str>,
     is_fallback: bool,
     bytes_transferred: u64,
 }
@@ -45,6 +46,7 @@ impl Explanation {
     pub(crate) fn new(router: &Router, call: &Call, memory: Option<MemoryId>) -> Self {
         let lowered = call.lowered();
         let (mut verdicts, mut is_fallback, mut bytes_transferred) = (Vec::new(), false, 0);
+        let mut kernel = None;
         if let Some(lowered) = &lowered {
             for (slot, verdict) in router.verdicts(lowered, memory) {
                 verdicts.push((slot.backend.name().to_owned(), verdict));
@@ -54,12 +56,16 @@ impl Explanation {
                         slot,
                         if in_place { Reach::InPlace } else { Reach::ByTransfer },
                     );
+                    kernel = match in_place {
+                        true => lowered.kernel_name(&*slot.backend),
+                        false => lowered.staged().kernel_name(&*slot.backend),
+                    };
                     bytes_transferred =
                         if in_place { 0 } else { transferred_bytes(&lowered.operands()) };
                 }
             }
         }
-        Self { call: call.clone(), lowered, verdicts, is_fallback, bytes_transferred }
+        Self { call: call.clone(), lowered, verdicts, kernel, is_fallback, bytes_transferred }
     }
 
     /// What the call comes down to: usually itself, a scal or fill for a gemm with `k = 0` or `alpha = 0`, and `None`
@@ -71,6 +77,11 @@ impl Explanation {
     /// The backend that runs it. There is none if the call would fail, or has nothing to compute.
     pub fn backend(&self) -> Option<&str> {
         self.verdicts().find(|(_, verdict)| *verdict == Verdict::Runs).map(|(name, _)| name)
+    }
+
+    /// The kernel that its backend has chosen, if that has several. The names may change between releases.
+    pub fn kernel(&self) -> Option<&str> {
+        self.kernel
     }
 
     /// Each backend in turn, up to the one that runs it.

@@ -8,7 +8,7 @@ use super::lanes::{CHANNEL_RUN, Lanes, descends, is_wide};
 use super::pass::Pass;
 use super::tensor::Tensor;
 use super::tiles::{C, D, H, N, Order, Point, SCRATCH_BYTES, TILE_BYTES, W, shrink, volume};
-use super::vector::MAX_LANE_INDEX;
+use crate::simd::lanes::MAX_LANE_INDEX;
 
 /// The planes that are transposed together. Each is a stream to prefetch.
 const TRANSPOSED_PLANES: usize = 16;

@@ -14,7 +14,6 @@ mod route;
 mod scatter;
 mod tensor;
 mod tiles;
-mod vector;
 
 use std::array::from_fn;
 
@@ -22,7 +21,6 @@ use polyblas_backend::{
     Args, Element, IndicesMut, Kernel, PoolBackward, PoolForward, PoolGeometry, PoolKind, Result,
     Saved, TensorLayout,
 };
-pub(crate) use vector::PoolVector;
 
 use self::axis::Axis;
 use self::kernels::{Kernels, rolling};
@@ -31,6 +29,7 @@ use self::scatter::{Scatter, Winners};
 use self::tensor::Tensor;
 use self::tiles::Point;
 use crate::cpu::Cpu;
+use crate::simd::lanes::PoolVector;
 
 fn axes(geometry: &PoolGeometry) -> [Axis; 3] {
     geometry.dhw().map(|windows| Axis::new(windows, geometry.kind()))

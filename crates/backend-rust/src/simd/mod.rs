@@ -11,11 +11,13 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+pub(crate) mod lanes;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
 
-use polyblas_backend::{DType, Element, Scalar, bf16, f16};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{Element, Scalar, bf16, f16};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -134,10 +136,10 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     unsafe fn load_as<E: Element>(from: *const E) -> Self {
         // SAFETY: the caller's promise; each cast is to the type that `E` is.
         unsafe {
-            match E::DTYPE {
-                DType::F16 => Self::load_f16(from.cast()),
-                DType::Bf16 => Self::load_bf16(from.cast()),
-                _ => Self::load(from.cast()),
+            match E::FLOAT {
+                Float::F16 => Self::load_f16(from.cast()),
+                Float::Bf16 => Self::load_bf16(from.cast()),
+                Float::F32 | Float::F64 => Self::load(from.cast()),
             }
         }
     }
@@ -147,10 +149,10 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     unsafe fn store_as<E: Element>(self, to: *mut E) {
         // SAFETY: the caller's promise; each cast is to the type that `E` is.
         unsafe {
-            match E::DTYPE {
-                DType::F16 => self.store_f16(to.cast()),
-                DType::Bf16 => self.store_bf16(to.cast()),
-                _ => self.store(to.cast()),
+            match E::FLOAT {
+                Float::F16 => self.store_f16(to.cast()),
+                Float::Bf16 => self.store_bf16(to.cast()),
+                Float::F32 | Float::F64 => self.store(to.cast()),
             }
         }
     }
@@ -185,7 +187,10 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
 }
 
 pub(crate) const fn is_half<E: Element>() -> bool {
-    size_of::<E>() == 2
+    match E::FLOAT {
+        Float::F16 | Float::Bf16 => true,
+        Float::F32 | Float::F64 => false,
+    }
 }
 
 /// Converts between element types: exactly when widening, and to nearest when narrowing from `f32`.

@@ -63,7 +63,7 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
 
     /// The call without its data, whose `Display` is the op line.
     pub fn call(&self) -> Call {
-        Call::unchecked(self.op.clone().into(), T::DTYPE, self.alpha.into(), self.beta.into())
+        Call::unchecked(self.op.clone().into(), T::FLOAT, self.alpha.into(), self.beta.into())
     }
 
     /// The device memory that the operands are in, or `None` for the host's.

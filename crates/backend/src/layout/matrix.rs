@@ -63,6 +63,15 @@ impl MatLayout {
     }
 
     /// `batch` matrices like this one, `stride` apart. A stride of 0 broadcasts an input.
+    ///
+    /// A layout has one batch axis, so a second call replaces the first one's batch; it does not nest inside it.
+    ///
+    /// ```
+    /// # use polyblas_backend::MatLayout;
+    /// let matrix = MatLayout::new([2, 2], [2, 1])?;
+    /// assert_eq!(matrix.batched(3, 4)?.batched(5, 100)?, matrix.batched(5, 100)?);
+    /// # Ok::<(), polyblas_backend::Error>(())
+    /// ```
     #[inline]
     pub fn batched(self, batch: usize, stride: isize) -> Result<Self> {
         Self::of_axes(

@@ -96,6 +96,18 @@ impl<T, L: Layout> HostMut<'_, T, L> {
     }
 }
 
+impl<T: Copy> HostMut<'_, T, MatLayout> {
+    /// Writes the element at `[batch, row, col]`. Unlike indexing, it makes no reference to the old value, which may be
+    /// uninitialised in an output that is only written.
+    #[inline]
+    #[track_caller]
+    pub fn set(&mut self, at: [usize; 3], value: T) {
+        let offset = offset(&self.0.layout.shape(), &self.0.layout.strides(), at);
+        // SAFETY: the view is on the host and exclusive, and `offset` has checked the index.
+        unsafe { self.as_mut_ptr().offset(offset).write(value) }
+    }
+}
+
 /// The offset of an element that the layout addresses. Any other index panics.
 #[inline]
 #[track_caller]

@@ -185,8 +185,11 @@ impl<'a, T, L: Layout> ViewMut<'a, T, L> {
     /// The view of host memory whose first element is at `ptr`. It fails if the strides do not nest.
     ///
     /// # Safety
-    /// For `'a`, every element that `layout` addresses from `ptr` must be aligned, initialised, writable, inside one
-    /// allocation, and not read or written by anyone else.
+    /// For `'a`, every element that `layout` addresses from `ptr` must be aligned, writable, inside one allocation,
+    /// and not read or written by anyone else.
+    ///
+    /// They must be initialised too, unless the view is used only as an output that its op [does not
+    /// read](crate::Access::Write), such as C when beta is 0, on backends that keep the contract.
     #[inline(always)]
     pub unsafe fn from_raw_parts(ptr: *mut T, layout: L) -> Result<Self> {
         require_nested(&layout)?;

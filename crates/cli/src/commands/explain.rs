@@ -15,6 +15,7 @@ struct Route<'a> {
     lowered: Option<String>,
     output_shape: Option<Vec<usize>>,
     ran_on: Option<&'a str>,
+    kernel: Option<&'a str>,
     fallback: bool,
     bytes_transferred: u64,
     route: Vec<Step<'a>>,
@@ -39,6 +40,9 @@ pub fn run(args: &Explain, out: &mut Output) -> Result<(), Failure> {
         let route = route(&engine, call);
         let output_shape = pooled_shape(call);
         out.line(&route);
+        if let Some(kernel) = route.kernel() {
+            out.line(format_args!("  the kernel is {kernel}"));
+        }
         if let Some(shape) = &output_shape {
             let sizes: Vec<String> = shape.iter().map(usize::to_string).collect();
             out.line(format_args!("  the output is {}", sizes.join("x")));
@@ -48,6 +52,7 @@ pub fn run(args: &Explain, out: &mut Output) -> Result<(), Failure> {
             lowered: route.lowered().map(Call::to_string),
             output_shape,
             ran_on: route.backend(),
+            kernel: route.kernel(),
             fallback: route.is_fallback(),
             bytes_transferred: route.bytes_transferred(),
             route: route.verdicts().map(step).collect(),

@@ -1,13 +1,19 @@
 //! `polyblas inspect`
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use polyblas_snapshot::{Checksum, ErrorKind, Snapshot, Statistics, Summary, TensorInfo};
 use serde::Serialize;
 
-use crate::args::Inspect;
 use crate::failure::{Failure, Status};
 use crate::output::{Align, Output, Progress, Table, counted, printable, quoted, units};
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A snapshot, or any safetensors file
+    pub file: PathBuf,
+}
 
 #[derive(Serialize)]
 struct Contents<'a> {

@@ -10,7 +10,7 @@ use super::{
 use crate::pool::axis::{Role, Span};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Region, W};
-use crate::pool::vector::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::simd::{prefetch, prefetch_l2};
 
 /// The spans of so many columns are worked out once for all rows.

@@ -7,7 +7,7 @@ use polyblas_backend::Scalar;
 use super::{MAX, NanWatch, Output, Partial, Reduction, RowTaps, TapSteps, Walk, scalar};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{Region, W};
-use crate::pool::vector::{PoolVector, index_as_lane};
+use crate::simd::lanes::{PoolVector, index_as_lane};
 
 /// Vectors at once, to share the loops over taps.
 const UNROLL: usize = 2;

@@ -10,7 +10,7 @@ use super::{ARGMAX, NanWatch, Output, OutputStep, Partial, Reduction, SUM, TapSt
 use crate::pool::axis::{Axis, Role, Span};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, N, Point, Region, W};
-use crate::pool::vector::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::simd::prefetch;
 
 /// Vectors at once. Rows often fall into the same cache set, where half a line would not last until the next turn.

@@ -28,7 +28,7 @@ use super::route;
 use super::scatter::Adder;
 use super::tensor::{Tensor, copy};
 use super::tiles::{Point, Region};
-use super::vector::{PoolVector, lane_as_index};
+use crate::simd::lanes::{PoolVector, lane_as_index};
 
 pub(super) type TileKernel = unsafe fn(&Pass, &Region) -> Result<()>;
 

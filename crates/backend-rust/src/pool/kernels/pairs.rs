@@ -6,7 +6,7 @@ use super::rolling::{counted, divisor};
 use super::{ARGMAX, NanWatch, Output, OutputStep, Partial, Reduction, SUM};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, N, Point, Region, W};
-use crate::pool::vector::{PoolVector, index_as_lane};
+use crate::simd::lanes::{PoolVector, index_as_lane};
 use crate::simd::{opaque, prefetch};
 
 /// How many outputs ahead to prefetch.

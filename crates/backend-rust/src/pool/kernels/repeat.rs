@@ -5,7 +5,7 @@ use polyblas_backend::{Result, Scalar};
 use crate::pool::axis::{Axis, Role};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, Region, W};
-use crate::pool::vector::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::simd::{opaque, prefetch};
 
 /// How many elements ahead of the stores to prefetch.

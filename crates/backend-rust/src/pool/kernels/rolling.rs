@@ -14,7 +14,7 @@ use crate::pool::axis::{Axis, Role};
 use crate::pool::pass::Pass;
 use crate::pool::tensor::Stage;
 use crate::pool::tiles::{C, D, H, N, Order, Region, Tiles, W};
-use crate::pool::vector::{PoolVector, index_as_lane};
+use crate::simd::lanes::{PoolVector, index_as_lane};
 use crate::simd::prefetch;
 
 const CACHE_LINE: usize = 64;

@@ -13,8 +13,8 @@ use super::{ARGMAX, Buffer, Output, OutputStep, Partial, Reduction, SUM, TapStep
 use crate::pool::axis::Span;
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, D, H, N, Region, W};
-use crate::pool::vector::{MAX_LANE_INDEX, PoolVector, index_as_lane};
 use crate::scratch::Scratch;
+use crate::simd::lanes::{MAX_LANE_INDEX, PoolVector, index_as_lane};
 use crate::simd::{MAX_LANES, prefetch};
 
 /// The most rows and columns of outputs in a tile, and the most columns of inputs that they reach.

@@ -1,7 +1,7 @@
 //! The registers of the [rolling](super::rolling) kernel: what one strip keeps as it goes down a plane.
 
 use super::{NanWatch, Partial, Reduction};
-use crate::pool::vector::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::simd::opaque;
 
 /// The most vectors that one row of a strip loads.

@@ -6,7 +6,7 @@ use polyblas_backend::{Result, Scalar};
 use super::{ARGMAX, MAX, NanWatch, Output, Partial, Reduction, RowTaps, SUM, TapSteps, scalar};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Point, Region, W};
-use crate::pool::vector::{PoolVector, index_as_lane, lane_as_index};
+use crate::simd::lanes::{PoolVector, index_as_lane, lane_as_index};
 use crate::simd::{MAX_LANES, prefetch};
 
 /// Planes at once, to hide the latency of each one's chain.

@@ -8,7 +8,7 @@ use polyblas_backend::Scalar;
 use super::{Buffer, NanWatch, Output, Partial, Reduction, RowTaps, TapSteps, Walk};
 use crate::pool::pass::Pass;
 use crate::pool::tiles::{C, Region, W};
-use crate::pool::vector::PoolVector;
+use crate::simd::lanes::PoolVector;
 use crate::simd::prefetch;
 
 /// The most channels in a tile.

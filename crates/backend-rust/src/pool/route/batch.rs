@@ -6,7 +6,7 @@ use std::ops::Range;
 use polyblas_backend::Scalar;
 
 use crate::pool::scatter::Adder;
-use crate::pool::vector::GROUP;
+use crate::simd::lanes::GROUP;
 use crate::simd::prefetch;
 
 /// The most gradients that join a batch at once.

@@ -8,7 +8,7 @@ use polyblas_backend::{DType, PoolAxis, PoolIndex};
 use super::batch::{AHEAD, Batch};
 use crate::pool::scatter::Adder;
 use crate::pool::tiles::{C, D, H, N, Region, W};
-use crate::pool::vector::{GROUP, LANE_NUMBERS, MAX_OFFSET, PoolVector, Words};
+use crate::simd::lanes::{GROUP, LANE_NUMBERS, MAX_OFFSET, PoolVector, Words};
 use crate::simd::{opaque, prefetch};
 
 /// Above this, adding one by one is faster.

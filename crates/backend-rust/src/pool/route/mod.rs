@@ -15,7 +15,7 @@ use polyblas_backend::{DType, PoolAxis, PoolIndex};
 use self::batch::Batch;
 use super::scatter::Adder;
 use super::tiles::{D, H, N, Region, W};
-use super::vector::{MAX_LANE_INDEX, PoolVector};
+use crate::simd::lanes::{MAX_LANE_INDEX, PoolVector};
 
 /// Whether [`add`] takes this tile: dense rows of taps, and sums whose address follows their index in 32 bits.
 pub(super) fn fits(adder: &Adder<'_>) -> bool {

@@ -7,7 +7,7 @@ use super::batch::{AHEAD, Batch, RUN};
 use crate::pool::scatter::Adder;
 use crate::pool::tensor::Tensor;
 use crate::pool::tiles::{C, D, H, N, Region, W};
-use crate::pool::vector::{GROUP, PoolVector, Words};
+use crate::simd::lanes::{GROUP, PoolVector, Words};
 use crate::simd::prefetch;
 
 /// The table must be used so many times to repay its making.

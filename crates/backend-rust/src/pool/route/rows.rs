@@ -7,7 +7,7 @@ use super::ColumnTest;
 use super::batch::{AHEAD, Batch, RUN};
 use crate::pool::scatter::Adder;
 use crate::pool::tiles::{C, D, H, N, Point, Region, W};
-use crate::pool::vector::{GROUP, LANE_NUMBERS, PoolVector, Words, narrow_index};
+use crate::simd::lanes::{GROUP, LANE_NUMBERS, PoolVector, Words, narrow_index};
 use crate::simd::prefetch;
 
 /// Where the gradients of one row of windows may go, within one slice of depth.

@@ -6,7 +6,7 @@ use polyblas_backend::PoolIndex;
 use super::{Chunk, Cursor};
 use crate::pool::scatter::Adder;
 use crate::pool::tiles::{C, H, W};
-use crate::pool::vector::{GROUP, LANE_NUMBERS, PoolVector, Words};
+use crate::simd::lanes::{GROUP, LANE_NUMBERS, PoolVector, Words};
 
 const K: usize = 3;
 

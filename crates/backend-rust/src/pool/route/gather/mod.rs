@@ -17,7 +17,7 @@ use polyblas_backend::{PoolAxis, PoolIndex};
 use super::compare::{has_near_taps, is_plain};
 use crate::pool::scatter::Adder;
 use crate::pool::tiles::{C, D, H, N, Region, W};
-use crate::pool::vector::{GROUP, PoolVector};
+use crate::simd::lanes::{GROUP, PoolVector};
 use crate::simd::{opaque, prefetch};
 
 /// The elements of dx in a chunk, and the fewest rows of windows that repay setting up each strip.

@@ -5,7 +5,7 @@ use polyblas_backend::PoolIndex;
 use super::{Chunk, Cursor};
 use crate::pool::scatter::Adder;
 use crate::pool::tiles::{C, H, W};
-use crate::pool::vector::{GROUP, PoolVector, Words};
+use crate::simd::lanes::{GROUP, PoolVector, Words};
 
 /// The most windows of one row that reach a lane.
 const SOURCES: usize = 3;

@@ -12,7 +12,7 @@ mod words;
 use std::mem::transmute_copy;
 
 use polyblas_backend::Scalar;
-pub(super) use words::{GROUP, LANE_NUMBERS, MAX_OFFSET, Words, narrow_index};
+pub(crate) use words::{GROUP, LANE_NUMBERS, MAX_OFFSET, Words, narrow_index};
 
 use crate::simd::{MAX_LANES, Vector};
 
@@ -97,10 +97,10 @@ pub(crate) trait PoolVector: Vector {
 }
 
 /// Lanes hold the indices of planes up to this size. No such index has the bits of a NaN, which a move could change.
-pub(super) const MAX_LANE_INDEX: usize = 1 << 30;
+pub(crate) const MAX_LANE_INDEX: usize = 1 << 30;
 
 #[inline(always)]
-pub(super) fn index_as_lane<S: Scalar>(index: usize) -> S {
+pub(crate) fn index_as_lane<S: Scalar>(index: usize) -> S {
     // SAFETY: the sizes match, and any bits are a valid float.
     unsafe {
         match size_of::<S>() {
@@ -111,7 +111,7 @@ pub(super) fn index_as_lane<S: Scalar>(index: usize) -> S {
 }
 
 #[inline(always)]
-pub(super) fn lane_as_index<S: Scalar>(lane: S) -> usize {
+pub(crate) fn lane_as_index<S: Scalar>(lane: S) -> usize {
     // SAFETY: the sizes match, and any bits are a valid integer.
     unsafe {
         match size_of::<S>() {

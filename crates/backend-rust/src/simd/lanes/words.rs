@@ -3,12 +3,12 @@
 use polyblas_backend::{PoolIndex, Scalar};
 
 /// The lanes of [`Words`], on every instruction set.
-pub(in crate::pool) const GROUP: usize = 8;
+pub(crate) const GROUP: usize = 8;
 
-pub(in crate::pool) const LANE_NUMBERS: [u32; GROUP] = [0, 1, 2, 3, 4, 5, 6, 7];
+pub(crate) const LANE_NUMBERS: [u32; GROUP] = [0, 1, 2, 3, 4, 5, 6, 7];
 
 /// How far an index may be from its base for [`Words::load_offsets`] to be exact.
-pub(in crate::pool) const MAX_OFFSET: usize = i16::MAX as usize - 1;
+pub(crate) const MAX_OFFSET: usize = i16::MAX as usize - 1;
 
 /// [`GROUP`] integers, whose arithmetic wraps. The `unsafe` functions have the conditions of a vector's.
 pub(crate) trait Words: Copy {
@@ -48,7 +48,7 @@ pub(crate) trait Words: Copy {
 
 /// An index in 32 bits. One that is negative or does not fit is 2³¹ or more.
 #[inline(always)]
-pub(in crate::pool) fn narrow_index<I: PoolIndex>(index: I) -> u32 {
+pub(crate) fn narrow_index<I: PoolIndex>(index: I) -> u32 {
     let index: i64 = index.into();
     index as u32 | u32::from(index >> 32 != 0).wrapping_neg()
 }
