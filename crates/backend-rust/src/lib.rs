@@ -10,7 +10,6 @@
 //! - Work too small to repay a hand-off stays on the calling thread, with no allocation and no lock.
 
 mod block;
-mod cores;
 mod cpu;
 mod gemm;
 mod isa;
@@ -46,9 +45,10 @@ pub struct RustBackend {
 }
 
 impl RustBackend {
-    /// The backend on the fastest instruction set that this CPU has. One call uses at most `threads` threads.
+    /// The backend on the fastest instruction set that this CPU has. One call uses at most `threads` threads, and no
+    /// more than the process has cores.
     pub fn load(threads: NonZeroUsize) -> Result<Self> {
-        Self::with_isa(Isa::available().next().unwrap_or(Isa::Portable), threads)
+        Self::within_cores(Isa::available().next().unwrap_or(Isa::Portable), threads)
     }
 
     /// As [`load`](Self::load), unless `POLYBLAS_ISA` names an instruction set.
@@ -58,12 +58,18 @@ impl RustBackend {
             "" => Self::load(threads),
             name => name
                 .parse()
-                .and_then(|isa| Self::with_isa(isa, threads))
+                .and_then(|isa| Self::within_cores(isa, threads))
                 .map_err(|error| error.context(VARIABLE)),
         }
     }
 
-    /// The backend on `isa`. It fails if this CPU lacks it.
+    /// Threads without a core would only keep the others waiting.
+    fn within_cores(isa: Isa, threads: NonZeroUsize) -> Result<Self> {
+        let busy = std::thread::available_parallelism().map_or(threads, |cores| cores.min(threads));
+        Ok(Self { threads, ..Self::with_isa(isa, busy)? })
+    }
+
+    /// The backend on `isa`, with `threads` threads however few the cores. It fails if this CPU lacks `isa`.
     pub fn with_isa(isa: Isa, threads: NonZeroUsize) -> Result<Self> {
         if !isa.is_available() {
             return Err(Isa::refusal(format_args!("{isa} is not available")));

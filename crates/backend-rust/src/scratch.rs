@@ -45,8 +45,7 @@ thread_local! {
     static KEPT: Kept = const { Kept { buffers: [const { Cell::new(None) }; KEPT_PER_THREAD], taken: Cell::new(0) } };
 }
 
-/// Room for some `T`, initialised with anything. It is taken away from the thread while in use, so a second call on
-/// this thread, such as one that rayon steals while the first waits, gets another.
+/// Memory for some `T`, initialised with anything. It is taken away from the thread while in use.
 pub(crate) struct Scratch<T> {
     allocation: Option<Allocation>,
     start: *mut T,
@@ -54,7 +53,7 @@ pub(crate) struct Scratch<T> {
 }
 
 impl<T: Copy> Scratch<T> {
-    /// Room for `len` elements. Callers bound `len` by cache sizes, never by their operands.
+    /// Memory for `len` elements. Callers bound `len` by cache sizes, never by their operands.
     #[inline]
     pub fn new(len: usize) -> Result<Self> {
         let take = |kept: &Kept| {

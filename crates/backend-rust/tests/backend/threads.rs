@@ -54,7 +54,6 @@ fn every_thread_count_and_alignment_gives_the_same_bits() {
     }
 }
 
-/// A thread that waits for its helpers steals the other calls, while it holds scratch of its own.
 #[test]
 fn calls_from_inside_a_rayon_pool_do_not_disturb_each_other() {
     let backend = backend(Isa::available().next().unwrap(), 4);
