@@ -44,6 +44,11 @@ pub(super) fn add(cases: &mut Cases) {
         }
     }
     cases.add("copy m=530 n=515 x=t");
+    // Short rows with gaps, of each power of two in bytes and its neighbours; the last are shared among threads.
+    for n in [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65] {
+        cases.sweep(&format!("copy m=5 n={n} batch=2 ldx={} ldy={}", n + 3, n + 1));
+    }
+    cases.sweep("copy m=7001 n=5 batch=3 ldx=6 ldy=7");
     for value in ["0", "-0", "1", "-1", "inf", "nan"] {
         cases.always(&format!("scal n=37 alpha={value}"));
         cases.always(&format!("fill n=37 value={value}"));

@@ -1,11 +1,12 @@
 //! copy and fill, which move bits and never read the output.
 
-use std::ptr;
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
 
 use polyblas_backend::{Args, CopyOp, Element, Fill, Kernel, MatLayout, Result};
 
 use super::BYTES_PER_THREAD;
-use super::lines::{Line, Lines, short_row};
+use super::lines::{Band, Line, Lines, short_row};
 use crate::block::{Strided, copy_block, copy_elements};
 use crate::cpu::Cpu;
 use crate::pieces::Pieces;
@@ -60,21 +61,35 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                 (0..2).rfind(|&axis| lines.axes[axis].x_stride == 1 && lines.axes[axis].len > 1)
         {
             lines.axes.swap(dense, 1);
-            // SAFETY: the caller's promise.
+            // SAFETY: swapping axes leaves the same elements of x and y.
             return unsafe { self.transpose(&lines) };
         }
         let streams = lines.count() >= STREAMED_BYTES / size_of::<T>();
-        lines.for_each(&self.workers, &|line: Line<T>| {
-            // SAFETY: the line lies within x and y, and no other task has its elements.
+        lines.for_each(&self.workers, &|band: Band<T>| {
+            let Line { len, x_stride, y_stride, .. } = band.first;
+            // SAFETY: the band lies within x and y, and no other task has its elements. Each arm for short lines moves
+            // no more bytes at a time than a line has.
             unsafe {
-                match (line.x_stride, line.y_stride) {
-                    (1, 1) if streams && line.len >= 4096 => {
-                        stream::<V>(line.x.cast(), line.y.cast(), line.len * size_of::<T>())
+                match (x_stride, y_stride, len * size_of::<T>()) {
+                    (1, 1, 4..8) => copy_short_lines::<T, 4>(&band),
+                    (1, 1, 8..16) => copy_short_lines::<T, 8>(&band),
+                    (1, 1, 16..32) => copy_short_lines::<T, 16>(&band),
+                    (1, 1, 32..64) => copy_short_lines::<T, 32>(&band),
+                    (1, 1, 64..=128) => copy_short_lines::<T, 64>(&band),
+                    (1, 1, bytes) if streams && len >= 4096 => band
+                        .lines()
+                        .for_each(|line| stream::<V>(line.x.cast(), line.y.cast(), bytes)),
+                    (1, 1, _) => {
+                        band.lines().for_each(|line| ptr::copy_nonoverlapping(line.x, line.y, len))
                     }
-                    (1, 1) => ptr::copy_nonoverlapping(line.x, line.y, line.len),
-                    (0, 1) => std::slice::from_raw_parts_mut(line.y, line.len).fill(*line.x),
-                    (from, to) => (0..line.len as isize)
-                        .for_each(|at| *line.y.offset(at * to) = *line.x.offset(at * from)),
+                    (0, 1, _) => band.lines().for_each(|line| {
+                        slice::from_raw_parts_mut(line.y.cast(), len)
+                            .fill(MaybeUninit::new(*line.x))
+                    }),
+                    _ => band.lines().for_each(|Line { x, y, .. }| {
+                        (0..len as isize)
+                            .for_each(|at| *y.offset(at * y_stride) = *x.offset(at * x_stride))
+                    }),
                 }
             }
         })
@@ -119,6 +134,25 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
+/// Copies each line as its first and its last `BYTES`, which may overlap. A call of `memcpy` would cost more than that.
+///
+/// # Safety
+/// The lines must be valid and dense, and have from `BYTES` to twice as many bytes.
+unsafe fn copy_short_lines<T, const BYTES: usize>(band: &Band<T>) {
+    let last = band.first.len * size_of::<T>() - BYTES;
+    for line in band.lines() {
+        for at in [0, last] {
+            // SAFETY: both moves end within the line, and x and y do not overlap.
+            unsafe {
+                line.y
+                    .cast::<u8>()
+                    .add(at)
+                    .copy_from_nonoverlapping(line.x.cast::<u8>().add(at), BYTES)
+            };
+        }
+    }
+}
+
 /// Copies past the caches.
 ///
 /// # Safety
@@ -129,7 +163,7 @@ unsafe fn stream<V: Vector>(from: *const u8, to: *mut u8, bytes: usize) {
     let in_step = from.addr().wrapping_sub(to.addr()).is_multiple_of(size_of::<V::Scalar>());
     let head = if in_step { to.addr().wrapping_neg() % LINE } else { bytes };
     let end = head + (bytes - head) / LINE * LINE;
-    // SAFETY: the caller's promise; the three parts add up to `bytes`, and the middle one is aligned in `to`.
+    // SAFETY: the CPU has `V`; the three parts add up to `bytes`, and the middle one is aligned in `to`.
     unsafe {
         ptr::copy_nonoverlapping(from, to, head);
         ptr::copy_nonoverlapping(from.add(end), to.add(end), bytes - end);

@@ -75,7 +75,7 @@ pub(crate) unsafe fn short_dot<V: Vector, T: Element>(
     y: *const T,
     len: usize,
 ) -> V::Scalar {
-    // SAFETY: the caller's promise.
+    // SAFETY: both have the conditions of this function.
     unsafe {
         match len {
             ..=BLOCK => dense_dot::<V, T>(x, y, len),
@@ -104,7 +104,7 @@ unsafe fn long_dot<V: Vector, T: Element, const PARTS: usize>(
 ) -> f64 {
     let run = SUMS / PARTS * V::LANES;
     let part_len = len / PARTS / run * run;
-    // SAFETY: the caller's promise; the parts and the rest add up to `len`.
+    // SAFETY: the CPU has `V`, and the parts and the rest add up to `len`.
     unsafe {
         V::enter(
             #[inline(always)]
@@ -137,7 +137,7 @@ unsafe fn long_dot<V: Vector, T: Element, const PARTS: usize>(
 /// The CPU must have `V`, and x and y must be readable for `len` elements.
 #[inline(always)]
 unsafe fn dense_dot<V: Vector, T: Element>(x: *const T, y: *const T, len: usize) -> V::Scalar {
-    // SAFETY: the caller's promise; every load ends at or before `len`.
+    // SAFETY: the CPU has `V`, and every load ends at or before `len`.
     unsafe {
         V::enter_with(
             (x, y, len, ()),

@@ -23,6 +23,23 @@ impl<T> Line<T> {
     }
 }
 
+/// Lines of one length, evenly spaced.
+pub(super) struct Band<T> {
+    pub first: Line<T>,
+    pub rows: Axis,
+}
+
+impl<T> Band<T> {
+    #[inline(always)]
+    pub fn lines(&self) -> impl Iterator<Item = Line<T>> {
+        (0..self.rows.len as isize).map(|row| Line {
+            x: self.first.x.wrapping_offset(row * self.rows.x_stride),
+            y: self.first.y.wrapping_offset(row * self.rows.y_stride),
+            ..self.first
+        })
+    }
+}
+
 /// One axis of both matrices.
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
@@ -96,8 +113,8 @@ impl<T> Lines<T> {
         })
     }
 
-    /// Calls `visit` on pieces that hold each element once, on several threads if that pays.
-    pub fn for_each(&self, workers: &Workers, visit: &(dyn Fn(Line<T>) + Sync)) -> Result<()> {
+    /// Calls `visit` on bands that hold each element once, on several threads if that pays.
+    pub fn for_each(&self, workers: &Workers, visit: &(dyn Fn(Band<T>) + Sync)) -> Result<()> {
         let (count, [_, middle, inner]) = (self.count(), self.axes);
         let threads = workers.threads_for(count, BYTES_PER_THREAD / size_of::<T>());
         let tasks_per_thread = (count / threads / (1 << 18)).clamp(1, 8);
@@ -112,10 +129,14 @@ impl<T> Lines<T> {
             while !range.is_empty() {
                 let ((x, y), len) =
                     (lines.get().at([matrix, row, first]), range.len().min(inner.len - first));
-                visit(Line { len, x, x_stride: inner.x_stride, y, y_stride: inner.y_stride });
-                (range.start, first) = (range.start + len, 0);
-                (matrix, row) =
-                    if row + 1 == middle.len { (matrix + 1, 0) } else { (matrix, row + 1) };
+                let whole_lines = if len == inner.len { range.len() / len } else { 1 };
+                let rows = Axis { len: whole_lines.min(middle.len - row), ..middle };
+                let line = Line { len, x, x_stride: inner.x_stride, y, y_stride: inner.y_stride };
+                visit(Band { first: line, rows });
+                (range.start, first, row) = (range.start + rows.len * len, 0, row + rows.len);
+                if row == middle.len {
+                    (matrix, row) = (matrix + 1, 0);
+                }
             }
             Ok(())
         })

@@ -2,7 +2,7 @@
 
 use polyblas_backend::{Args, Axpy, Element, Kernel, MatLayout, Result, Scal};
 
-use super::lines::{Line, Lines, short_row};
+use super::lines::{Band, Line, Lines, short_row};
 use super::{CACHE_LINE, FAR_BYTES, STREAMS};
 use crate::cpu::Cpu;
 use crate::simd::{Vector, opaque, prefetch};
@@ -38,7 +38,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
         y: *mut T,
         y_layout: &MatLayout,
     ) -> Result<()> {
-        // SAFETY: the caller's promise, and holding `self` proves the instruction set.
+        // SAFETY: a short row is dense in both layouts, and holding `self` proves the instruction set.
         unsafe {
             match short_row::<T>(x_layout, y_layout) {
                 Some(len) => map_dense::<V, T, ADDS>(alpha, x, y, len),
@@ -61,7 +61,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     ) -> Result<()> {
         let lines = Lines::new(x, x_layout, y, y_layout);
         let streams = lines.count() >= FAR_BYTES / size_of::<T>();
-        lines.for_each(&self.workers, &|line: Line<T>| {
+        let map_line = |line: Line<T>| {
             // SAFETY: the line lies within x and y, and no other task has its elements.
             unsafe {
                 if line.is_dense() {
@@ -78,7 +78,8 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                     *y = T::narrow(if ADDS { scaled + (*y).widen() } else { scaled });
                 }
             }
-        })
+        };
+        lines.for_each(&self.workers, &|band: Band<T>| band.lines().for_each(map_line))
     }
 }
 
@@ -109,7 +110,7 @@ pub(crate) unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
     len: usize,
 ) {
     const UNROLL: usize = 8;
-    // SAFETY: the caller's promise; every access ends at or before `len`.
+    // SAFETY: the CPU has `V`, and every access ends at or before `len`.
     unsafe {
         V::enter_with(
             (alpha, x, y.cast_const(), len),
@@ -166,7 +167,7 @@ unsafe fn map_streams<V: Vector, T: Element, const ADDS: bool>(
     };
     // The streams start at different places in their pages, so that they fall into different cache sets.
     let gap = (pages * PAGE_LINES + PAGE_LINES - 7) * line;
-    // SAFETY: the caller's promise; the head and the streams add up to no more than `len`.
+    // SAFETY: the CPU has `V`, and the head and the streams add up to no more than `len`.
     unsafe {
         map_dense::<V, T, ADDS>(alpha, x, y, head);
         V::enter(

@@ -1,9 +1,9 @@
-//! Statistics in one pass. Each block is summed in vectors around a pivot, and redone with care only if those sums
-//! cannot be trusted: it holds a non-finite value, or its squares overflow or underflow.
+//! Statistics in one pass. Each block is summed in vectors around a pivot, in units that keep its squares in range.
+//! Only a block that holds a non-finite value is redone one element at a time.
 
 use std::sync::OnceLock;
 
-use num_traits::{Float, Zero};
+use num_traits::{Float, One, Zero};
 use polyblas_backend::{
     Args, Element, FiniteStats, Kernel, Layout, Result, Scalar, Stats, StatsOp,
 };
@@ -93,7 +93,7 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
-/// The range of a block, and the sums of its distances from a pivot and of their squares.
+/// The range of a block, and the sums of its scaled distances from a pivot and of their squares.
 struct Sums {
     min: f64,
     max: f64,
@@ -110,43 +110,69 @@ unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(
     len: usize,
     lead: usize,
 ) -> Stats {
-    // SAFETY: the caller's promise.
+    // SAFETY: x is readable for `len` elements, and nothing writes an input.
     let values = unsafe { std::slice::from_raw_parts(x, len) };
-    let (mut pivot, share) = (values[0].widen(), 1.0 / len as f64);
     let smallest_range = (V::Scalar::min_positive_value().sqrt() / V::Scalar::epsilon()).into();
-    for is_centred in [false, true] {
-        // SAFETY: the caller's promise.
+    let first = values[0].widen();
+    // A guess from a few values, which the first pass checks.
+    let sample =
+        values.iter().take(4).fold(0.0, |most, value| value.widen().abs().into().max(most));
+    let mut scale = if sample > 0.0 { scale_for(sample) } else { V::Scalar::one() };
+    let (mut pivot, share) = (first * scale, 1.0 / len as f64);
+    let (mut is_scaled, mut is_centred) = (false, false);
+    loop {
+        // SAFETY: the CPU has `V`, as this function requires.
         let Sums { min, max, distances, squares } =
-            unsafe { sums_around::<V, T>(pivot, values, lead) };
-        if !squares.is_finite() || max != min && max - min < smallest_range {
-            break;
+            unsafe { sums_around::<V, T>(pivot, scale, values, lead) };
+        if !squares.is_finite() || max != min && (max - min) * scale.into() < smallest_range {
+            if is_scaled || !(min.is_finite() && max.is_finite()) {
+                break;
+            }
+            scale = scale_for(max.max(-min));
+            (pivot, is_scaled) = (first * scale, true);
+            continue;
         }
         let shift = distances * share;
         let (mean, variance) = (pivot.into() + shift, squares * share - shift * shift);
         // A pivot far from the mean makes the subtraction above cancel.
         if is_centred || shift * shift <= 8.0 * variance {
-            return FiniteStats::new(len, min, max, mean, variance.max(0.0).sqrt()).into();
+            let (deviation, unit) = (variance.max(0.0).sqrt(), 1.0 / scale.into());
+            return FiniteStats::new(len, min, max, mean * unit, deviation * unit).into();
         }
-        pivot = V::Scalar::from_f64(mean);
+        (pivot, is_centred) = (V::Scalar::from_f64(mean), true);
     }
     careful_stats(values)
 }
 
+/// The power of two that takes `magnitude` to between 1 and 4, or the nearest that is a normal `S`.
+fn scale_for<S: Scalar>(magnitude: f64) -> S {
+    let least = S::min_positive_value().into();
+    S::from_f64(1.0 / power_of_two_below(magnitude).clamp(least, 1.0 / least))
+}
+
+fn power_of_two_below(magnitude: f64) -> f64 {
+    f64::from_bits(magnitude.to_bits() >> 52 << 52)
+}
+
+/// A distance is `value·scale − pivot`.
+///
 /// # Safety
 /// The CPU must have `V`.
 unsafe fn sums_around<V: Vector, T: Element<Scalar = V::Scalar>>(
     pivot: V::Scalar,
+    scale: V::Scalar,
     values: &[T],
     lead: usize,
 ) -> Sums {
     /// The vectors that are taken from one stream at a time.
     const RUN: usize = 2;
-    // SAFETY: the caller's promise; every load lies within `values` or an array of all the lanes.
+    // SAFETY: the CPU has `V`, and every load lies within `values` or an array of all the lanes.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
                 let (first, minus_pivot) = (V::splat(values[0].widen()), V::splat(-pivot));
+                let scales = V::splat(scale);
                 let (mut min, mut max) = ([first; RUN], [first; RUN]);
                 let (mut distances, mut squares) = ([V::zero(); STREAMS], [V::zero(); STREAMS]);
                 let run = RUN * V::LANES;
@@ -161,7 +187,7 @@ unsafe fn sums_around<V: Vector, T: Element<Scalar = V::Scalar>>(
                         prefetch_l2(stream.wrapping_add(lead));
                         for vector in 0..RUN {
                             let value = V::load_as(stream.add(vector * V::LANES));
-                            let distance = value.add(minus_pivot);
+                            let distance = value.mul_add(scales, minus_pivot);
                             (min[vector], max[vector]) =
                                 (min[vector].lesser(value), max[vector].max(value));
                             distances[index] = distances[index].add(distance);
@@ -184,8 +210,8 @@ unsafe fn sums_around<V: Vector, T: Element<Scalar = V::Scalar>>(
                     (a.add(b).add(c.add(d)).sum(), e.add(f).add(g.add(h)).sum());
                 for value in values[STREAMS * gap..].iter().map(|value| value.widen()) {
                     include(value, value);
-                    (distances, squares) =
-                        (distances + (value - pivot), squares + (value - pivot) * (value - pivot));
+                    let distance = value * scale - pivot;
+                    (distances, squares) = (distances + distance, squares + distance * distance);
                 }
                 Sums {
                     min: min.into(),
@@ -216,7 +242,7 @@ fn careful_stats<T: Element>(values: &[T]) -> Stats {
     let count = values.len() - stats.non_finite();
     if count > 0 {
         // In units of the largest value's power of two, no sum or square leaves the range of f64.
-        let unit = f64::from_bits(max.max(-min).to_bits() >> 52 << 52).max(f64::MIN_POSITIVE);
+        let unit = power_of_two_below(max.max(-min)).max(f64::MIN_POSITIVE);
         let scaled = values.filter(|value| value.is_finite()).map(|value| value / unit);
         let rough_mean = scaled.clone().sum::<f64>() / count as f64;
         let (distances, squares) =
