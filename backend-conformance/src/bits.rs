@@ -1,5 +1,6 @@
 //! Elements of any type as their bits in a `u64`, so that nothing else in the kit is generic over the type.
 
+use polyblas_backend::exhaustive::DType as Type;
 use polyblas_backend::{DType, Value, bf16, f16};
 
 /// A type that an operand can hold.
@@ -26,24 +27,24 @@ bits!(f32: u32, f64: u64, f16: u16, bf16: u16, i32: u32, i64: u64);
 /// The nearest element. A half goes by way of `f32`, as a kernel's result does.
 #[inline]
 pub(crate) fn encode(dtype: DType, value: f64) -> u64 {
-    match dtype {
-        DType::F32 => (value as f32).to_raw(),
-        DType::F16 => f16::from_f32_const(value as f32).to_raw(),
-        DType::Bf16 => bf16::from_f32_const(value as f32).to_raw(),
-        DType::I32 => (value as i32).to_raw(),
-        DType::I64 => (value as i64).to_raw(),
-        _ => value.to_raw(),
+    match dtype.exhaustive() {
+        Type::F32 => (value as f32).to_raw(),
+        Type::F16 => f16::from_f32_const(value as f32).to_raw(),
+        Type::Bf16 => bf16::from_f32_const(value as f32).to_raw(),
+        Type::I32 => (value as i32).to_raw(),
+        Type::I64 => (value as i64).to_raw(),
+        Type::F64 => value.to_raw(),
     }
 }
 
 #[inline]
 pub(crate) fn decode(dtype: DType, bits: u64) -> f64 {
-    match dtype {
-        DType::F32 => f32::from_raw(bits).into(),
-        DType::F16 => widen_f16(bits),
-        DType::Bf16 => f32::from_raw(bits << 16).into(),
-        DType::I32 | DType::I64 => index(dtype, bits) as f64,
-        _ => f64::from_raw(bits),
+    match dtype.exhaustive() {
+        Type::F32 => f32::from_raw(bits).into(),
+        Type::F16 => widen_f16(bits),
+        Type::Bf16 => f32::from_raw(bits << 16).into(),
+        Type::I32 | Type::I64 => index(dtype, bits) as f64,
+        Type::F64 => f64::from_raw(bits),
     }
 }
 
@@ -60,10 +61,7 @@ fn widen_f16(bits: u64) -> f64 {
 }
 
 pub(crate) fn index(dtype: DType, bits: u64) -> i64 {
-    match dtype {
-        DType::I32 => i32::from_raw(bits).into(),
-        _ => i64::from_raw(bits),
-    }
+    if dtype == DType::I32 { i32::from_raw(bits).into() } else { i64::from_raw(bits) }
 }
 
 #[inline]
@@ -77,22 +75,22 @@ pub(crate) fn is_index(dtype: DType) -> bool {
 
 /// The lowest finite value.
 pub(crate) fn lowest(dtype: DType) -> f64 {
-    match dtype {
-        DType::F32 => f32::MIN.into(),
-        DType::F16 => f16::MIN.into(),
-        DType::Bf16 => bf16::MIN.into(),
-        _ => f64::MIN,
+    match dtype.exhaustive() {
+        Type::F32 => f32::MIN.into(),
+        Type::F16 => f16::MIN.into(),
+        Type::Bf16 => bf16::MIN.into(),
+        Type::F64 | Type::I32 | Type::I64 => f64::MIN,
     }
 }
 
 /// What an output holds before the call: a NaN that no input has, or an index that no window has.
 pub(crate) fn unwritten(dtype: DType) -> u64 {
-    match dtype {
-        DType::F32 => 0x7fc5_a5a5,
-        DType::F16 => 0x7ea5,
-        DType::Bf16 => 0x7fe5,
-        DType::I32 | DType::I64 => encode(dtype, -77.0),
-        _ => 0x7ff8_a5a5_a5a5_a5a5,
+    match dtype.exhaustive() {
+        Type::F32 => 0x7fc5_a5a5,
+        Type::F16 => 0x7ea5,
+        Type::Bf16 => 0x7fe5,
+        Type::I32 | Type::I64 => encode(dtype, -77.0),
+        Type::F64 => 0x7ff8_a5a5_a5a5_a5a5,
     }
 }
 

@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::RwLock;
 use std::thread;
 
-use polyblas_backend::{Backend, Call, Error, ErrorKind, Op, Outcome, PoolKind};
+use polyblas_backend::exhaustive::{Op, PoolKind};
+use polyblas_backend::{Backend, Call, Error, ErrorKind, Outcome};
 
 use crate::Workload;
 use crate::cost::{self, product, real_taps};
@@ -58,7 +59,7 @@ fn data_for(call: &Call) -> Vec<Data> {
     use Data::*;
     // About half of the results get a special term, and the rest show that none leaks.
     let specials = |terms: u64| Specials(terms.saturating_mul(2).clamp(4, 1 << 13) as u32);
-    let (geometry, is_forward) = match call.op() {
+    let (geometry, is_forward) = match call.op().exhaustive() {
         Op::Gemm(op) => return vec![Integers, Uniform, specials(product([2, op.k()]))],
         Op::Copy(_) => return vec![AnyBits, AnyBits, Specials(4)],
         Op::Scal(_) => return vec![Specials(4), AnyBits, Uniform],
@@ -76,13 +77,13 @@ fn data_for(call: &Call) -> Vec<Data> {
         }
         Op::Pool(op) => (op.geometry(), true),
         Op::PoolBackward(op) => (op.geometry(), false),
-        _ => return vec![Uniform, Specials(4), Integers],
+        Op::Fill(_) | Op::Axpy(_) => return vec![Uniform, Specials(4), Integers],
     };
     let specials = specials(product(geometry.axes().iter().map(real_taps)) / 2);
-    match geometry.kind() {
+    match geometry.kind().exhaustive() {
         PoolKind::Max if is_forward => vec![specials, NegativeInfinities, Integers, AnyBits],
         PoolKind::Max => vec![Integers, specials, Uniform, NegativeInfinities],
-        _ => vec![Uniform, specials, Integers],
+        PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => vec![Uniform, specials, Integers],
     }
 }
 

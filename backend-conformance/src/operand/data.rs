@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use polyblas_backend::DType;
+use polyblas_backend::exhaustive::DType as Type;
 
 use crate::bits::{encode, lowest, unwritten};
 
@@ -56,11 +57,11 @@ impl Data {
         let integers = [-4, -3, -2, -1, 0, 1, 2, 3, 4].map(|value| encode(dtype, value.into()));
         let specials =
             [f64::NEG_INFINITY, f64::INFINITY, f64::NAN].map(|value| encode(dtype, value));
-        let (offset, tiny) = match dtype {
-            DType::F64 => (1e9, 1e-300),
-            DType::F32 => (4e3, 1e-30),
-            DType::F16 => (30.0, 1e-5),
-            _ => (30.0, 1e-30),
+        let (offset, tiny) = match dtype.exhaustive() {
+            Type::F64 => (1e9, 1e-300),
+            Type::F32 => (4e3, 1e-30),
+            Type::F16 => (30.0, 1e-5),
+            Type::Bf16 | Type::I32 | Type::I64 => (30.0, 1e-30),
         };
         let element = |_| match self {
             Self::Uniform | Self::Given => encode(dtype, rng.f64() * 2.0 - 1.0),

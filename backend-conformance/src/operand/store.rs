@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use polyblas_backend::exhaustive::DType as Type;
 use polyblas_backend::{Binding, Buffer, DType, Memory, Result, VecMut, bf16, f16};
 
 use super::pages::{Fence, Pages};
@@ -44,13 +45,13 @@ pub(super) fn allocate(dtype: DType, len: usize, site: Site<'_>) -> Result<Box<d
             Site::Fenced(fence, message) => Typed::Pages(Pages::new(len, fence, message)?),
         }))
     }
-    match dtype {
-        DType::F32 => typed::<f32>(len, site),
-        DType::F16 => typed::<f16>(len, site),
-        DType::Bf16 => typed::<bf16>(len, site),
-        DType::I32 => typed::<i32>(len, site),
-        DType::I64 => typed::<i64>(len, site),
-        _ => typed::<f64>(len, site),
+    match dtype.exhaustive() {
+        Type::F32 => typed::<f32>(len, site),
+        Type::F16 => typed::<f16>(len, site),
+        Type::Bf16 => typed::<bf16>(len, site),
+        Type::I32 => typed::<i32>(len, site),
+        Type::I64 => typed::<i64>(len, site),
+        Type::F64 => typed::<f64>(len, site),
     }
 }
 

@@ -1,6 +1,7 @@
 //! How far a result may lie from the true one.
 
 use polyblas_backend::DType;
+use polyblas_backend::exhaustive::DType as Type;
 
 use crate::bits::{decode, round};
 
@@ -36,10 +37,10 @@ impl Expected {
 
     /// Says how `bits` differs, to follow the name of an element.
     pub fn contrast(self, dtype: DType, bits: u64) -> String {
-        let show = |value: f64| match dtype {
-            DType::F64 => format!("{value:?}"),
-            DType::I32 | DType::I64 => format!("{value}"),
-            _ => format!("{:?}", value as f32),
+        let show = |value: f64| match dtype.exhaustive() {
+            Type::F64 => format!("{value:?}"),
+            Type::I32 | Type::I64 => format!("{value}"),
+            Type::F32 | Type::F16 | Type::Bf16 => format!("{:?}", value as f32),
         };
         let found = show(decode(dtype, bits));
         match self {
@@ -74,10 +75,12 @@ impl Precision {
     const GRAIN: f64 = 0.25;
 
     pub fn new(dtype: DType, data_is_integral: bool) -> Self {
-        let (unit, smallest, largest) = match dtype {
+        let (unit, smallest, largest) = match dtype.exhaustive() {
             // Twice the unit, since the oracle rounds as much as the backend does.
-            DType::F64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
-            _ => (f64::from(f32::EPSILON) / 2.0, f32::MIN_POSITIVE.into(), f32::MAX.into()),
+            Type::F64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
+            Type::F32 | Type::F16 | Type::Bf16 | Type::I32 | Type::I64 => {
+                (f64::from(f32::EPSILON) / 2.0, f32::MIN_POSITIVE.into(), f32::MAX.into())
+            }
         };
         Self { unit, smallest, largest, is_exact: data_is_integral, is_extreme: false }
     }

@@ -12,7 +12,8 @@ mod windows;
 pub(crate) use bound::{Expected, Precision};
 pub(crate) use grid::Grid;
 pub(crate) use level1::{dot, stats};
-use polyblas_backend::{Call, Op};
+use polyblas_backend::Call;
+use polyblas_backend::exhaustive::Op;
 pub(crate) use windows::{Windows, wrong_window_count};
 
 use crate::operand::{Array, Index};
@@ -33,25 +34,29 @@ pub(crate) struct Problem<'a> {
 impl Problem<'_> {
     /// The cost of one element of the output on its own, or of the returned value.
     pub fn cost_of_one(&self) -> u64 {
-        let terms = match self.call.op() {
+        let terms = match self.call.op().exhaustive() {
             Op::Gemm(op) => {
                 return (gemm::distinct_terms(self.call, op) as u64).saturating_add(VISIT);
             }
             Op::Pool(op) => pool::forward_cost(op.geometry(), &self.arrays[0]),
             Op::PoolBackward(op) => pool::backward_cost(op, self.arrays),
             Op::Dot(_) | Op::Stats(_) => level1::distinct_terms(self.arrays),
-            _ => 1,
+            Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => 1,
         };
         terms.saturating_mul(VISIT)
     }
 
     /// Tells `judge` what the outputs must hold at each point of `grid`.
     pub fn solve(&self, grid: &Grid, judge: Judge<'_>) {
-        match self.call.op() {
+        match self.call.op().exhaustive() {
             Op::Gemm(op) => gemm::solve(self, op, grid, judge),
             Op::Pool(op) => pool::forward(self, op, grid, judge),
             Op::PoolBackward(op) => pool::backward(self, op, grid, judge),
-            _ => level1::elementwise(self, grid, judge),
+            Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => {
+                level1::elementwise(self, grid, judge)
+            }
+            // They return their result.
+            Op::Dot(_) | Op::Stats(_) => {}
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use polyblas_backend::{PoolAxis, PoolGeometry, PoolKind, Rounding};
+use polyblas_backend::exhaustive::Rounding;
+use polyblas_backend::{PoolAxis, PoolGeometry, PoolKind};
 
 use crate::operand::Index;
 
@@ -30,9 +31,9 @@ pub(crate) fn wrong_window_count(geometry: &PoolGeometry) -> Option<String> {
     geometry.axes().iter().enumerate().find_map(|(index, axis)| {
         let last_tap = |window| position(axis, window, axis.kernel as i128 - 1);
         let (input, end) = (axis.input as i128, (axis.input + axis.pad_hi) as i128);
-        let count = match geometry.rounding() {
+        let count = match geometry.rounding().exhaustive() {
             Rounding::Floor => first_where(usize::MAX, |window| last_tap(window) >= end),
-            rounding => {
+            rounding @ (Rounding::Ceil | Rounding::Full) => {
                 // There is another window for as long as the one before it stops short of the end.
                 let full = first_where(usize::MAX, |window| last_tap(window - 1) >= end - 1);
                 full - usize::from(
