@@ -5,6 +5,8 @@ use std::fmt;
 
 use polyblas_backend::{Call, Error, Stats};
 
+use super::escape::Escaped;
+
 /// Where a non-finite value came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
@@ -120,7 +122,7 @@ impl fmt::Display for Site<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(label, call, backend) = self;
         if let Some(label) = label {
-            write!(f, "{}: ", label.replace(char::is_control, " "))?;
+            write!(f, "{}: ", Escaped(label))?;
         }
         write!(f, "`{call}` on {backend}")
     }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use polyblas_backend::{
-    Access, Backend, Call, Error, ErrorKind, Op, Operand, Outcome, Result, Stats,
-};
+use polyblas_backend::exhaustive::Op;
+use polyblas_backend::{Access, Backend, Call, Error, ErrorKind, Operand, Outcome, Result, Stats};
 
 use super::finding::Site;
 use super::scan::{Arrangement, Scanner};
@@ -118,9 +117,11 @@ impl Inspector {
             true => &[],
             false => &["alpha", "a", "b"],
         };
-        let alpha = match call.op() {
+        let alpha = match call.op().exhaustive() {
             Op::Fill(_) => "value",
-            _ => "alpha",
+            Op::Gemm(_) | Op::Scal(_) | Op::Axpy(_) => "alpha",
+            // Theirs is always 1.
+            Op::Copy(_) | Op::Dot(_) | Op::Stats(_) | Op::Pool(_) | Op::PoolBackward(_) => "alpha",
         };
         for (name, value) in [(alpha, call.alpha()), ("beta", call.beta())] {
             if !value.is_finite() && !unread.contains(&name) {
@@ -184,16 +185,22 @@ impl Inspector {
             return Ok(None);
         };
         let (name, mut arrangement) = (operand.name, Arrangement::Strided);
-        let shape = match (call.op(), operand.layout.shape()) {
+        let shape = match (call.op().exhaustive(), operand.layout.shape()) {
             (Op::Gemm(gemm), _) if name == "b" && gemm.b_is_packed() => {
                 arrangement = Arrangement::Panels(gemm.n());
                 vec![gemm.k(), gemm.n()]
             }
             (Op::Pool(_) | Op::PoolBackward(_), shape) => shape.to_vec(),
             (Op::Gemm(_), &[1, rows, cols]) => vec![rows, cols],
-            (_, &[1, 1, len]) => vec![len],
-            (_, &[1, rows, cols]) => vec![rows, cols],
-            (_, shape) => shape.to_vec(),
+            (Op::Gemm(_), shape) => shape.to_vec(),
+            (
+                Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) | Op::Dot(_) | Op::Stats(_),
+                shape,
+            ) => match *shape {
+                [1, 1, len] => vec![len],
+                [1, rows, cols] => vec![rows, cols],
+                _ => shape.to_vec(),
+            },
         };
         let stats = self.scanner.scan(values, arrangement).map_err(|error| {
             error.context(format_args!("the guard cannot scan {name} of `{call}`"))
@@ -236,7 +243,7 @@ impl Inspector {
 
 /// A call that no backend will run computes nothing, or fails for a reason of its own.
 fn is_guarded(context: &Context<'_>) -> bool {
-    context.route.backend().is_some() && !matches!(context.call.op(), Op::Stats(_))
+    context.route.backend().is_some() && !matches!(context.call.op().exhaustive(), Op::Stats(_))
 }
 
 fn log(context: &Context<'_>, Reading { name, stats, .. }: &Reading) {

@@ -3,6 +3,7 @@
 //! An engine with neither has no [`Observer`]. With one, each job is wrapped as a [`Watched`], so that only that thin
 //! wrapper is compiled for each op and element type.
 
+mod escape;
 mod finding;
 mod guard;
 mod output;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use finding::{NonFinite, Origin};
 pub use guard::Guard;
 pub(crate) use guard::Inspector;
+use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{
     Call, DType, Element, Job, MemoryId, Operation, Outcome, Result, TensorRef, bf16, f16,
 };
@@ -52,12 +54,11 @@ impl<O: Operation, T: Element> Watched for WatchedJob<'_, '_, O, T> {
     }
 
     fn floats(&self, index: usize, dtype: DType) -> Option<Floats<'_>> {
-        match dtype {
-            DType::F32 => self.job.operand(index).map(Floats::F32),
-            DType::F64 => self.job.operand(index).map(Floats::F64),
-            DType::F16 => self.job.operand(index).map(Floats::F16),
-            DType::Bf16 => self.job.operand(index).map(Floats::Bf16),
-            _ => None,
+        match dtype.float()? {
+            Float::F32 => self.job.operand(index).map(Floats::F32),
+            Float::F64 => self.job.operand(index).map(Floats::F64),
+            Float::F16 => self.job.operand(index).map(Floats::F16),
+            Float::Bf16 => self.job.operand(index).map(Floats::Bf16),
         }
     }
 

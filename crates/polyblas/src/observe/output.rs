@@ -11,16 +11,24 @@ use std::time::Duration;
 
 /// A handle of standard error that bypasses the standard library's lock.
 pub(super) fn standard_error() -> io::Result<File> {
-    #[cfg(not(windows))]
-    let handle = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned();
+    #[cfg(unix)]
+    let file = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().map(File::from);
     #[cfg(windows)]
-    let handle = std::os::windows::io::AsHandle::as_handle(&io::stderr()).try_clone_to_owned();
-    handle.map(File::from)
+    let file = std::os::windows::io::AsHandle::as_handle(&io::stderr())
+        .try_clone_to_owned()
+        .map(File::from);
+    #[cfg(not(any(unix, windows)))]
+    let file = Err(ErrorKind::Unsupported.into());
+    file
 }
 
 /// Prints a line to standard error. If that fails, there is nobody left to tell.
 pub(super) fn print(message: impl Display) {
-    let _ = standard_error().and_then(|file| write(&file, &format!("polyblas: {message}\n")));
+    let line = format!("polyblas: {message}\n");
+    let _ = match cfg!(any(unix, windows)) {
+        true => standard_error().and_then(|file| write(&file, &line)),
+        false => io::stderr().write_all(line.as_bytes()),
+    };
 }
 
 pub(super) fn write(mut file: &File, text: &str) -> io::Result<()> {

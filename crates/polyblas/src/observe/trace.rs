@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use polyblas_backend::{Error, Result};
 
+use super::escape::{self, Escaped};
 use super::{Context, Guard, Report, output};
 use crate::Verdict;
 use crate::env::invalid;
@@ -42,6 +43,12 @@ impl<P: AsRef<Path>> From<P> for Trace {
 }
 
 impl Trace {
+    /// Whether the trace writes `character` as an escape. The `polyblas` program escapes the same ones.
+    #[doc(hidden)]
+    pub fn escapes(character: char) -> bool {
+        escape::is_escaped(character)
+    }
+
     /// Reads the value of `POLYBLAS_TRACE`.
     pub(crate) fn from_variable(value: &str) -> Self {
         match value {
@@ -70,11 +77,15 @@ impl Tracer {
     ) -> Result<Option<Self>> {
         let (file, destination) = match trace {
             Trace::Off => return Ok(None),
+            // Asking for the process id or the time would panic there.
+            _ if cfg!(not(any(unix, windows))) => {
+                return Err(invalid("the trace needs Unix or Windows"));
+            }
             Trace::Stderr => (output::standard_error(), "standard error".to_owned()),
             Trace::File(pattern) => {
                 let path = with_process_id(pattern);
                 let file = File::options().append(true).create(true).open(&path);
-                (file, format!("{path:?}"))
+                (file, format!("\"{}\"", Escaped(&path.to_string_lossy())))
             }
         };
         let file = file.map_err(|error| {
@@ -227,8 +238,9 @@ impl Record {
             }
             match character {
                 '"' | '\\' => self.0.extend(['\\', character]),
-                '\n' => self.0.push_str("\\n"),
-                _ if character.is_control() => self.0 += &format!("\\u{:04x}", character as u32),
+                _ if escape::is_escaped(character) => {
+                    self.0 += &Escaped(character.encode_utf8(&mut [0; 4])).to_string();
+                }
                 _ => self.0.push(character),
             }
         }

@@ -104,6 +104,17 @@ fn no_label_breaks_a_line() {
 }
 
 #[test]
+fn a_label_is_escaped_where_it_could_mislead_and_keeps_its_marks() {
+    let (engine, path, _folder) = traced(on_reference().guard(Guard::Error));
+    let words = "परत क्\u{200d}ष ชั้นที่ e\u{301}";
+    let layer = engine.labelled(format!("{words}\u{9b}\u{202e}\u{2028}\u{2067}\u{7f}\u{e0041}\n"));
+    let error = layer.scal(2.0, &mut [f32::NAN]).unwrap_err();
+    let shown = format!(r"{words}\u009b\u202e\u2028\u2067\u007f\udb40\udc41\n");
+    assert_eq!(read(&path, "end")[0].fields["label"], shown);
+    assert!(error.to_string().starts_with(&format!("{shown}: `scal")), "{error}");
+}
+
+#[test]
 fn threads_and_engines_append_whole_lines_to_one_file() {
     let (_engine, path, _folder) = traced(on_reference());
     thread::scope(|scope| {
@@ -134,7 +145,7 @@ fn the_path_can_name_the_process() {
 #[test]
 fn an_unwritable_path_is_an_error_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
-    for path in [folder.path().join("missing/trace.log"), folder.path().into()] {
+    for path in [folder.path().join("missing/ชั้นที่.log"), folder.path().into()] {
         let error = on_reference().trace(&path).build().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
         assert!(error.to_string().contains(path.to_str().unwrap()), "{error}");
