@@ -1,7 +1,9 @@
 //! Everything that the program prints.
 
+mod json;
 mod progress;
 mod table;
+mod text;
 pub mod units;
 
 use std::fmt::Display;
@@ -11,6 +13,7 @@ use console::{Term, measure_text_width};
 pub use progress::Progress;
 use serde::Serialize;
 pub use table::{Align, Table};
+pub use text::{counted, printable, quoted};
 
 use crate::failure::{Failure, Status};
 
@@ -59,7 +62,7 @@ impl Output {
     pub fn json(&mut self, object: &impl Serialize) {
         if self.is_json {
             self.write(|stdout| {
-                serde_json::to_writer(&mut *stdout, object)?;
+                json::write(&mut *stdout, object)?;
                 writeln!(stdout)
             });
         }
@@ -131,29 +134,4 @@ fn wrapped(text: &str, width: usize) -> Vec<String> {
         }
     }
     lines
-}
-
-/// `text` with everything escaped that could steer a terminal or hide from a reader.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '"' | '\'' | '\\' => shown.push(c),
-            _ => shown.extend(c.escape_debug()),
-        }
-    }
-    shown
-}
-
-/// A piece of the input for a message: printable, short, and in backticks.
-pub fn quoted(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("`{}…`", printable(&text[..end])),
-        None => format!("`{}`", printable(text)),
-    }
-}
-
-/// `3 calls`, or `1 call`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
