@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use polyblas::backend::{Access, Op};
+use polyblas::backend::Access;
+use polyblas::backend::exhaustive::Op;
 use polyblas::{Call, Engine};
 use polyblas_conformance::{Verdict, Workload};
 use serde::Serialize;
@@ -124,6 +125,29 @@ fn median_seconds(
     Ok(samples[(samples.len() - 1) / 2])
 }
 
+/// What sets the speed of an op.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bound {
+    Arithmetic,
+    Traffic,
+}
+
+impl Bound {
+    pub fn of(call: &Call) -> Self {
+        match call.op().exhaustive() {
+            Op::Gemm(_) => Self::Arithmetic,
+            Op::Copy(_)
+            | Op::Scal(_)
+            | Op::Fill(_)
+            | Op::Axpy(_)
+            | Op::Dot(_)
+            | Op::Stats(_)
+            | Op::Pool(_)
+            | Op::PoolBackward(_) => Self::Traffic,
+        }
+    }
+}
+
 /// The speed of a call: arithmetic for a gemm, and memory traffic for the other ops.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rate {
@@ -134,13 +158,13 @@ pub enum Rate {
 impl Rate {
     pub fn of(call: &Call, seconds: f64) -> Option<Self> {
         let call = call.lowered().filter(|_| seconds > 0.0)?;
-        if matches!(call.op(), Op::Gemm(_)) {
+        if Bound::of(&call) == Bound::Arithmetic {
             return Some(Self::Gflops(Workload::arithmetic(&call) as f64 / seconds / 1e9));
         }
         let operands = call.operands();
         let traffic = operands.iter().map(|operand| match operand.access {
             Access::ReadWrite => 2.0 * operand.bytes() as f64,
-            _ => operand.bytes() as f64,
+            Access::Read | Access::Write => operand.bytes() as f64,
         });
         Some(Self::GigabytesPerSecond(traffic.sum::<f64>() / seconds / 1e9))
     }

@@ -12,20 +12,20 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use polyblas::Call;
+use polyblas::{Call, DType};
 
 use crate::failure::Failure;
 use crate::output::quoted;
 
 /// The calls in some arguments. An op line that was not quoted is joined up again.
 fn calls(arguments: &[String]) -> Result<Vec<Call>, Failure> {
-    const TYPES: [&str; 4] = ["f32", "f64", "f16", "bf16"];
     let mut lines: Vec<String> = Vec::new();
     for argument in arguments {
         let first_word = argument.split_whitespace().next().unwrap_or_default();
         let is_kind = first_word == "max" || first_word.starts_with("avg");
+        let is_type = DType::ELEMENTS.iter().any(|dtype| dtype.name() == first_word);
         match lines.last_mut() {
-            Some(line) if first_word.contains('=') || TYPES.contains(&first_word) || is_kind => {
+            Some(line) if first_word.contains('=') || is_type || is_kind => {
                 line.extend([" ", argument]);
             }
             _ => lines.push(argument.clone()),
