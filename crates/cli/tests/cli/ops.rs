@@ -54,6 +54,7 @@ fn explain_shows_the_route_and_the_lowering() {
         "lowered": "scal f32 m=2 n=3 alpha=2",
         "output_shape": null,
         "ran_on": "reference",
+        "kernel": null,
         "fallback": false,
         "bytes_transferred": 0,
         "route": [{"backend": "reference", "verdict": "runs", "reason": null}],
