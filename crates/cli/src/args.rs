@@ -60,7 +60,7 @@ pub struct EngineOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct CallLimits {
-    /// Refuse a call whose operands take more bytes, such as 512M or 8G [default: half of the RAM]
+    /// Refuse a call whose operands take more bytes, such as 512M or 8G [default: half of the RAM, or of the cgroup's limit]
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub max_memory: Option<u64>,
     /// Refuse a call of more arithmetic operations; reading or writing an element counts as 50
@@ -77,7 +77,7 @@ pub struct LogOptions {
     #[arg(long, value_name = "BYTES", value_parser = bytes, default_value = "1M", help_heading = "Limits")]
     pub max_line: u64,
     /// Refuse a log with more distinct calls
-    #[arg(long, value_name = "N", value_parser = count, default_value = "10000", help_heading = "Limits")]
+    #[arg(long, value_name = "N", value_parser = count, default_value = "1000000", help_heading = "Limits")]
     pub max_distinct: u64,
 }
 
@@ -87,9 +87,12 @@ pub struct Replay {
     pub log: PathBuf,
     #[command(flatten)]
     pub engine: EngineOptions,
-    /// Show the N costliest distinct calls; all are still run [default: 20, or all with --json]
+    /// Show the N costliest of the distinct calls that are run [default: 20, or all with --json]
     #[arg(long, value_name = "N")]
     pub top: Option<NonZeroUsize>,
+    /// Run only the N distinct calls that cost most in the log [default: all, or 500 of over 10000]
+    #[arg(long, value_name = "N")]
+    pub costliest: Option<NonZeroUsize>,
     #[command(flatten)]
     pub reading: LogOptions,
     #[command(flatten)]

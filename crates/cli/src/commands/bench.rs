@@ -58,7 +58,7 @@ pub fn run(args: &Bench, out: &mut Output) -> Result<(), Failure> {
     };
     let comparisons = measure::compare(distinct, &engines, CALL_BUDGET);
     let rows: Vec<Row> = comparisons.into_iter().map(row).collect();
-    timings::show(&rows, &engines, out);
+    timings::show(&rows, &engines, None, out);
     out.notes("Fallbacks", &timings::fallbacks(&rows, &engines));
     out.notes("Notes", &timings::remarks(true));
     measure::conclude(rows.iter().map(|row| &row.comparison), &engines, out)

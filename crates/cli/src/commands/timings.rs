@@ -6,6 +6,7 @@ use polyblas::Engine;
 use serde::Serialize;
 
 use super::backends::describe;
+use super::replay::coverage::Coverage;
 use crate::engines::first_backend;
 use crate::measure::{Check, Comparison, Measurement, Rate};
 use crate::output::{Align, Output, Table, counted, units};
@@ -52,6 +53,8 @@ struct Timing<'a> {
     fallback: Option<&'a str>,
     #[serde(flatten)]
     logged: Option<Logged>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<&'a Coverage>,
 }
 
 pub fn introduce(engines: &[Engine], out: &mut Output) {
@@ -60,7 +63,8 @@ pub fn introduce(engines: &[Engine], out: &mut Output) {
     }
 }
 
-pub fn show(rows: &[Row], engines: &[Engine], out: &mut Output) {
+/// In JSON, the first object carries `log`: an object of its own would break readers that expect an op on each line.
+pub fn show(rows: &[Row], engines: &[Engine], mut log: Option<&Coverage>, out: &mut Output) {
     let mut table = Table::new(&[
         ("op", Align::Left),
         ("calls", Align::Right),
@@ -96,6 +100,7 @@ pub fn show(rows: &[Row], engines: &[Engine], out: &mut Output) {
                 problem: measurement.problem.as_deref(),
                 fallback: measurement.fallback.as_deref(),
                 logged: row.logged,
+                log: log.take(),
             });
             let logged = row.logged.filter(|_| index == 0);
             let cells = [

@@ -18,13 +18,19 @@ use std::io::Read;
 
 pub use lines::decoded;
 use lines::{Line, LineError, Lines};
+use onednn::Library;
 use record::{Fault, FaultKind, Record};
 pub use tally::{Group, Occurrences, Tally};
 pub use trace::Unfinished;
 
-use crate::args::LogOptions;
 use crate::failure::Failure;
 use crate::output::{counted, printable, quoted};
+
+pub struct Options {
+    pub skip_malformed: bool,
+    pub max_line: u64,
+    pub max_distinct: u64,
+}
 
 /// All that a replay needs of a log.
 pub struct Log {
@@ -35,12 +41,15 @@ pub struct Log {
     pub is_trace: bool,
 }
 
-pub fn read(source: impl Read, options: &LogOptions) -> Result<Log, Failure> {
+pub fn read(source: impl Read, options: &Options) -> Result<Log, Failure> {
     let mut lines = Lines::new(source, options.max_line);
     let mut reader = Reader::new(options);
     loop {
         match lines.next_line() {
-            Ok(Some(line)) => reader.line(&line)?,
+            Ok(Some(mut line)) => {
+                line.text.truncate(trace::without_guard_message(&line.text).len());
+                reader.line(&line)?;
+            }
             Ok(None) => return reader.finish(),
             Err(LineError::Io(error)) => {
                 return Err(Failure::input(format!("cannot read it: {error}")));
@@ -58,7 +67,7 @@ pub fn read(source: impl Read, options: &LogOptions) -> Result<Log, Failure> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
     Mkl,
-    OneDnn,
+    OneDnn(Library),
     Trace,
 }
 
@@ -72,7 +81,8 @@ struct Marker {
 fn markers(text: &str) -> Vec<Marker> {
     let known = [
         (Format::Mkl, &[mkl::MARKER][..]),
-        (Format::OneDnn, &onednn::MARKERS),
+        (Format::OneDnn(Library::OneDnn), &onednn::MARKERS),
+        (Format::OneDnn(Library::MklDnn), &[onednn::MKL_DNN_MARKER]),
         (Format::Trace, &[trace::MARKER]),
     ];
     let mut found = Vec::new();
@@ -122,11 +132,14 @@ impl Faults {
 }
 
 struct Reader<'a> {
-    options: &'a LogOptions,
+    options: &'a Options,
     tally: Tally,
+    mkl: mkl::Reader,
     pairing: trace::Pairing,
     has_markers: bool,
     is_trace: bool,
+    /// The line of a trace record that no line end follows. An op line that is cut can still be valid.
+    open_ended: Option<u64>,
     /// A record that stops early. It is malformed if another call follows.
     cut: Option<Faults>,
     malformed: Option<Faults>,
@@ -136,13 +149,15 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(options: &'a LogOptions) -> Self {
+    fn new(options: &'a Options) -> Self {
         Self {
             options,
             tally: Tally::default(),
+            mkl: mkl::Reader::default(),
             pairing: trace::Pairing::default(),
             has_markers: false,
             is_trace: false,
+            open_ended: None,
             cut: None,
             malformed: None,
             doubtful: None,
@@ -153,7 +168,18 @@ impl<'a> Reader<'a> {
     fn line(&mut self, line: &Line) -> Result<(), Failure> {
         let markers = markers(&line.text);
         if markers.is_empty() {
-            let call = op_lines::read(&line.text);
+            self.mkl.other_line(&line.text);
+            let mut call = op_lines::read(&line.text);
+            // It would count its call a second time.
+            if self.is_trace
+                && matches!(call, Ok(Some(_)))
+                && op_lines::uncommented(&line.text).contains('|')
+            {
+                call = Err(Fault::new(
+                    FaultKind::Doubtful,
+                    "it is the rest of a damaged trace record",
+                ));
+            }
             if matches!(call, Ok(None)) && !op_lines::uncommented(&line.text).is_empty() {
                 let shown = self.other_text.is_none().then(|| quoted(line.text.trim()));
                 Faults::add(&mut self.other_text, line.number, shown.unwrap_or_default());
@@ -166,18 +192,21 @@ impl<'a> Reader<'a> {
             let end = markers.get(index + 1).map_or(line.text.len(), |next| next.start);
             let text = &line.text[marker.end..end];
             let record = match marker.format {
-                Format::Mkl => mkl::read(text, line.is_terminated),
-                Format::OneDnn => onednn::read(text, line.is_terminated).map(|entry| match entry {
-                    onednn::Entry::Call(record) => Some(record),
-                    onednn::Entry::Threads(count) => {
-                        self.tally.add_threads(count);
-                        None
-                    }
-                    onednn::Entry::Other => None,
-                }),
+                Format::Mkl => self.mkl.read(text, line.is_terminated),
+                Format::OneDnn(library) => {
+                    onednn::read(text, library, line.is_terminated).map(|entry| match entry {
+                        onednn::Entry::Call(record) => Some(record),
+                        onednn::Entry::Threads(count) => {
+                            self.tally.add_threads(count);
+                            None
+                        }
+                        onednn::Entry::Other => None,
+                    })
+                }
                 // Its quoted values may hold anything, markers too.
                 Format::Trace => {
                     self.is_trace = true;
+                    self.open_ended = (!line.is_terminated).then_some(line.number);
                     let record = self.pairing.read(&line.text[marker.end..], line.number);
                     return self.take(record, line);
                 }
@@ -249,6 +278,9 @@ impl<'a> Reader<'a> {
             self.doubtful.map(|faults| faults.warning("doubtful op line")),
             (self.other_text.filter(|_| !self.has_markers))
                 .map(|faults| faults.warning("other line")),
+            self.open_ended.filter(|_| self.cut.is_none()).map(|line| {
+                format!("The trace stops within line {line}, whose op line may be cut short")
+            }),
             self.cut.map(|Faults { line, cause, .. }| {
                 format!("The last call, on line {line}, is cut short and was passed over: {cause}")
             }),
@@ -262,13 +294,14 @@ impl<'a> Reader<'a> {
     }
 
     fn no_calls(&self) -> Failure {
+        let routines = self.tally.skipped.costliest_first();
         let skipped: Vec<String> =
-            (self.tally.skipped.0.iter()).take(8).map(|(routine, _)| printable(routine)).collect();
+            routines.iter().take(8).map(|(routine, _)| printable(routine)).collect();
         let unread = [&self.malformed, &self.cut, &self.doubtful];
         let reason = match (unread.into_iter().flatten().next(), &self.other_text) {
             (Some(Faults { line, cause, .. }), _) => format!("line {line}: {cause}"),
             _ if !skipped.is_empty() => {
-                format!("it has only other routines: {}", skipped.join(", "))
+                format!("it has only routines that are skipped: {}", skipped.join(", "))
             }
             (_, Some(Faults { line, cause, .. })) if !self.has_markers => {
                 format!("its text starts on line {line} with {cause}. {HOW_TO_LOG}")

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use polyblas::backend::exhaustive::Float;
 use polyblas::backend::{BiasAxis, Gemm};
 use polyblas::{Call, DType, MatLayout, VecLayout};
 
@@ -10,6 +11,8 @@ use crate::output::quoted;
 
 /// A way in which the replay differs from what the log's program did.
 pub type Note = Cow<'static, str>;
+
+pub const ON_A_GPU: &str = "The log's times are those of a GPU";
 
 /// One call that a log's program made.
 #[derive(Default)]
@@ -33,6 +36,10 @@ impl Record {
         let mut record = Self::default();
         record.add(call, 1);
         record
+    }
+
+    pub fn skipped(routine: impl Into<String>) -> Self {
+        Self { skipped: Some(routine.into()), ..Self::default() }
     }
 
     pub fn add(&mut self, call: Call, times: u64) {
@@ -114,7 +121,11 @@ pub struct ProductTypes(pub [DType; 3]);
 impl ProductTypes {
     pub fn is_supported(self) -> bool {
         let [a, b, c] = self.0;
-        let suits = |factor: DType| factor == c || c == DType::F32 && factor.size() == 2;
+        let suits = |factor: DType| match factor.float() {
+            Some(Float::F16 | Float::Bf16) => factor == c || c == DType::F32,
+            Some(Float::F32 | Float::F64) => factor == c,
+            None => false,
+        };
         suits(a) && suits(b)
     }
 }

@@ -17,12 +17,19 @@ pub struct Occurrences {
 }
 
 impl Occurrences {
+    /// No call takes 30 years, and sums of less stay finite.
+    const MAX_SECONDS: f64 = 1e9;
+
     fn add(&mut self, calls: u64, seconds: Option<f64>) {
         self.calls = self.calls.saturating_add(calls);
-        if let Some(seconds) = seconds {
+        if let Some(seconds) = seconds.filter(|&seconds| seconds < Self::MAX_SECONDS) {
             self.timed_calls = self.timed_calls.saturating_add(calls);
             self.seconds += seconds;
         }
+    }
+
+    pub fn untimed_calls(&self) -> u64 {
+        self.calls - self.timed_calls
     }
 
     /// The mean time of one call.
@@ -32,6 +39,16 @@ impl Occurrences {
 
     pub fn total_seconds(&self) -> Option<f64> {
         (self.timed_calls > 0).then_some(self.seconds)
+    }
+}
+
+impl std::iter::Sum for Occurrences {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            calls: sum.calls.saturating_add(part.calls),
+            timed_calls: sum.timed_calls.saturating_add(part.timed_calls),
+            seconds: sum.seconds + part.seconds,
+        })
     }
 }
 
@@ -66,6 +83,13 @@ impl ByName {
         }
         self.0[at].1.add(1, seconds);
     }
+
+    pub fn costliest_first(&self) -> Vec<(&str, Occurrences)> {
+        let mut all: Vec<_> =
+            self.0.iter().map(|(name, logged)| (name.as_str(), *logged)).collect();
+        all.sort_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds));
+        all
+    }
 }
 
 #[derive(Default)]
@@ -74,7 +98,8 @@ pub struct Tally {
     pub skipped: ByName,
     pub notes: ByName,
     pub threads: Option<RangeInclusive<u32>>,
-    positions: HashMap<Call, usize>,
+    /// A call is large, and a table has many empty slots.
+    positions: HashMap<Box<Call>, usize>,
 }
 
 impl Tally {
@@ -118,7 +143,7 @@ impl Tally {
             _ => 2.0,
         };
         let key = (call.clone()).with_alpha(class(call.alpha())).with_beta(class(call.beta()));
-        let at = *self.positions.entry(key).or_insert(self.groups.len());
+        let at = *self.positions.entry(Box::new(key)).or_insert(self.groups.len());
         if at == self.groups.len() {
             self.groups.push(Group {
                 call,

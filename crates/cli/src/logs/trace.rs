@@ -11,10 +11,31 @@ pub const MARKER: &str = "polyblas ";
 
 const FORMAT: u32 = 1;
 
+const TWO_OP_LINES: &str = "A call ends with another op line than it began with: the trace is cut or damaged, or \
+                            two of its processes had one id";
+
 /// Whether the text after the marker is a record, of any kind, and not prose.
 pub fn is_record(text: &str) -> bool {
     let fields = text.split_once(' ').map_or("", |(_, fields)| fields);
     fields.starts_with("pid=") || text.starts_with("trace format=")
+}
+
+/// `line` without a message of the guard's, whose label may look like any record.
+pub fn without_guard_message(line: &str) -> &str {
+    const SITE: &str = "` on ";
+    if !line.contains(SITE) {
+        return line;
+    }
+    // A trace record can quote such a message, but then its op line follows.
+    let after_site = line.rsplit('|').next().and_then(|last| last.rsplit_once(SITE));
+    let is_finding =
+        |(_, text): (_, &str)| text.contains(" is not finite (") || text.contains(" non_finite=");
+    if !after_site.is_some_and(is_finding) {
+        return line;
+    }
+    // The guard may write into the middle of the program's line, and a message may be pasted into a comment.
+    let comment = || line.find('#').filter(|&at| line[..at].parse::<Call>().is_ok());
+    &line[..line.find("polyblas: ").or_else(comment).unwrap_or(0)]
 }
 
 /// A call that began and never finished.
@@ -23,6 +44,7 @@ pub struct Unfinished {
     pub call: Call,
     /// Its process, thread, label, backend and operands' addresses, as the trace has them.
     pub details: String,
+    op_line: String,
 }
 
 /// The process, the thread and the call's number.
@@ -43,8 +65,8 @@ impl Pairing {
         let fields = Fields::new(text);
         match kind {
             "begin" => {
-                let begun =
-                    Unfinished { line, call: fields.call()?, details: fields.head.to_owned() };
+                let (details, op_line) = (fields.head.to_owned(), fields.op_text().to_owned());
+                let begun = Unfinished { line, call: fields.call()?, details, op_line };
                 self.abandoned.extend(self.open.insert(fields.id()?, begun));
                 Ok(None)
             }
@@ -67,11 +89,16 @@ impl Pairing {
         let seconds = (seconds.parse::<f64>().ok())
             .filter(|seconds| seconds.is_finite() && *seconds >= 0.0)
             .ok_or_else(|| Fault::malformed(format!("{} is not a time", quoted(seconds))))?;
+        let begun = self.open.remove(&fields.id()?);
+        let differs = begun.as_ref().is_some_and(|begun| begun.op_line != fields.op_text());
         // The op line of the beginning is whole even if this one is cut.
-        let mut record = Record::of(match self.open.remove(&fields.id()?) {
-            Some(begun) => begun.call,
-            None => fields.call()?,
+        let mut record = Record::of(match begun {
+            Some(begun) if begun.op_line.starts_with(fields.op_text()) => begun.call,
+            _ => fields.call()?,
         });
+        if differs {
+            record.note(TWO_OP_LINES);
+        }
         record.seconds = Some(seconds);
         record.threads = fields.get("threads").and_then(|count| count.parse().ok());
         if fields.get("error").is_some() {
@@ -148,6 +175,10 @@ impl<'a> Fields<'a> {
     fn id(&self) -> Result<CallId, Fault> {
         let number = |key| integer(key, self.required(key)?);
         Ok([number("pid")?, number("thread")?, number("call")?])
+    }
+
+    fn op_text(&self) -> &'a str {
+        self.op_line.unwrap_or_default().trim()
     }
 
     fn call(&self) -> Result<Call, Fault> {

@@ -18,6 +18,16 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
+/// A fraction as a percentage, which is 0 or 100 only if it is exactly so.
+pub fn percent(fraction: f64) -> String {
+    match fraction {
+        0.0 | 1.0 => format!("{}%", fraction * 100.0),
+        ..0.001 => "under 0.1%".to_owned(),
+        0.999.. => "over 99.9%".to_owned(),
+        _ => format!("{:.1}%", fraction * 100.0),
+    }
+}
+
 /// For values that are seldom below one.
 pub fn three_digits(value: f64) -> String {
     match value {
@@ -50,6 +60,8 @@ mod tests {
         assert_eq!(times, ["0.00 ns", "773 ns", "1.00 us", "26.7 ms", "125 s"]);
         let sizes = [0, 1023, 1536, 5 << 30, u64::MAX].map(bytes);
         assert_eq!(sizes, ["0 B", "1023 B", "1.50 KiB", "5.00 GiB", "16.0 EiB"]);
+        let shares = [0.0, 1e-9, 2.0 / 3.0, 0.999_99, 1.0].map(percent);
+        assert_eq!(shares, ["0%", "under 0.1%", "66.7%", "over 99.9%", "100%"]);
         let values = [-0.0, 2.5, -0.031_25, 1234.4, 1e-5].map(statistic);
         assert_eq!(values, ["0", "2.500", "-0.03125", "1234", "1.000e-5"]);
     }

@@ -52,8 +52,9 @@ fn the_report_states_what_differs_from_the_log() {
         "gemm f32 m=20 n=30 k=10 2 reference",
         "GFLOP/s 3.00 ms ok",
         "GB/s 1.00 ms ok",
-        "0 all right in the log 10.0 ms",
-        "DGETRF: 1 call, 5.00 ms in the log",
+        "0 all right in the log, these calls 10.0 ms in the log 15.0 ms",
+        "66.7% of the log's recorded time: 10.0 ms of 15.0 ms",
+        "DGETRF: 1 call, 5.00 ms in the log (33.3%)",
         "omits alpha and beta",
         "A copy onto itself is replayed between two buffers (1 call)",
         "ran on 24 threads, and the replay's on up to 1",
@@ -68,8 +69,47 @@ fn the_report_states_what_differs_from_the_log() {
 #[test]
 fn top_shortens_the_table_but_not_the_totals() {
     let top = |more: &[&str]| feed(polyblas(&STDIN).args(["--top", "1"]).args(more), LOG);
-    top(&[]).shows(0, &["and 2 cheaper distinct calls", "in the log 10.0 ms"]);
+    top(&[]).shows(0, &["and 2 cheaper distinct calls", "these calls 10.0 ms"]);
     assert_eq!(top(&["--json"]).objects().len(), 1);
+}
+
+#[test]
+fn the_first_json_object_accounts_for_the_logs_time() {
+    let objects = feed(polyblas(&STDIN).args(["--json", "--costliest", "2"]), LOG).objects();
+    let log = &objects[0]["log"];
+    assert!(objects.len() == 2 && objects[1].get("log").is_none());
+    assert_eq!((&log["calls"], &log["untimed_calls"]), (&5.into(), &0.into()));
+    let portions =
+        [(&log["replayed"], 3, 9.0), (&log["cheaper"][0], 1, 1.0), (&log["skipped"][0], 1, 5.0)];
+    for (portion, calls, milliseconds) in portions {
+        assert_eq!(portion["calls"], calls);
+        assert!((portion["share"].as_f64().unwrap() - milliseconds / 15.0).abs() < 1e-12, "{log}");
+    }
+    assert!(log["cheaper"][0]["routine"] == "copy" && log["skipped"][0]["routine"] == "DGETRF");
+}
+
+#[test]
+fn a_long_log_replays_its_costliest_and_its_unfinished_calls() {
+    let end = |n: u32| {
+        let (ldx, seconds) = (n + 1, if n.is_multiple_of(20) { 2 } else { 1 });
+        format!(
+            "polyblas end pid=1 thread=1 call={n} seconds={seconds} | scal f32 m=2 n=1 ldx={ldx}\n"
+        )
+    };
+    let trace = (1..=10_000).map(end).collect::<String>()
+        + "polyblas begin pid=1 thread=1 call=0 | dot f32 n=1\n";
+    let run = feed(polyblas(&STDIN).arg("--json"), trace);
+    let phrases = [
+        "9.5% of the log's recorded time",
+        "leaves out 1 call",
+        "Not run are 9500 cheaper distinct calls",
+    ];
+    let objects = run.shows(0, &phrases).objects();
+    let count = |field, value: f64| objects.iter().filter(|object| object[field] == value).count();
+    assert_eq!(
+        (objects.len(), count("logged_seconds", 2.0), count("unfinished", 1.0)),
+        (501, 500, 1)
+    );
 }
 
 #[test]

@@ -68,6 +68,11 @@ impl<'a> Arguments<'a> {
         integer(name, self.text(name))
     }
 
+    /// To level 1 of BLAS, a negative length is an empty vector.
+    pub fn vector_len(&self) -> Result<usize, Fault> {
+        Ok(self.signed("n")?.max(0).unsigned_abs())
+    }
+
     pub fn is_transposed(&self, name: &str) -> Result<bool, Fault> {
         match self.text(name) {
             "N" | "n" => Ok(false),

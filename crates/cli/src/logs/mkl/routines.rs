@@ -11,10 +11,15 @@ enum Family {
     Gemm,
     GemmGroups,
     Gemv,
+    Dot,
+    Elementwise(Elementwise),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Elementwise {
     Copy,
     Scal,
     Axpy,
-    Dot,
 }
 
 type Signature = (&'static str, Family, &'static [&'static str]);
@@ -33,17 +38,18 @@ const SIGNATURES: [Signature; 11] = [
     ("GEMV_BATCH_STRIDED", Family::Gemv,
         &["trans", "m", "n", "alpha", "a", "lda", "stridea", "x", "incx", "stridex",
           "beta", "y", "incy", "stridey", "batch_size"]),
-    ("COPY", Family::Copy, &["n", "x", "incx", "y", "incy"]),
-    ("COPY_BATCH_STRIDED", Family::Copy, &["n", "x", "incx", "stridex", "y", "incy", "stridey", "batch_size"]),
-    ("SCAL", Family::Scal, &["n", "alpha", "x", "incx"]),
-    ("AXPY", Family::Axpy, &["n", "alpha", "x", "incx", "y", "incy"]),
-    ("AXPY_BATCH_STRIDED", Family::Axpy,
+    ("COPY", Family::Elementwise(Elementwise::Copy), &["n", "x", "incx", "y", "incy"]),
+    ("COPY_BATCH_STRIDED", Family::Elementwise(Elementwise::Copy),
+        &["n", "x", "incx", "stridex", "y", "incy", "stridey", "batch_size"]),
+    ("SCAL", Family::Elementwise(Elementwise::Scal), &["n", "alpha", "x", "incx"]),
+    ("AXPY", Family::Elementwise(Elementwise::Axpy), &["n", "alpha", "x", "incx", "y", "incy"]),
+    ("AXPY_BATCH_STRIDED", Family::Elementwise(Elementwise::Axpy),
         &["n", "alpha", "x", "incx", "stridex", "y", "incy", "stridey", "batch_size"]),
     ("DOT", Family::Dot, &["n", "x", "incx", "y", "incy"]),
 ];
 
-const COLUMN_MAJOR: &str = "MKL's matrices are column-major. Each product is shown as the row-major one on the same \
-                            memory, which swaps m with n and A with B";
+pub const COLUMN_MAJOR: &str = "MKL's matrices are column-major. Each product is shown as the row-major one on the same \
+                                memory, which swaps m with n and A with B";
 const GEMV: &str = "A gemv is replayed as a gemm with m=1";
 const NO_PRODUCT_SCALARS: &str =
     "The log omits alpha and beta: products are replayed with alpha=1 and beta=0";
@@ -77,6 +83,11 @@ impl Routine {
         Some(Self { family, names, types: ProductTypes(types) })
     }
 
+    pub fn gemm_of(types: ProductTypes) -> Self {
+        let (_, family, names) = SIGNATURES[0];
+        Self { family, names, types }
+    }
+
     pub fn record(self, name: &str, values: &[&str]) -> Result<Record, Fault> {
         let arguments = Arguments::new(self.names, values)?;
         let mut record = Record::default();
@@ -84,12 +95,11 @@ impl Routine {
             Family::Gemm => self.gemm(&arguments, &mut record),
             Family::GemmGroups => self.groups(&arguments, values, &mut record),
             Family::Gemv => self.gemv(&arguments, &mut record),
-            _ => self.level1(&arguments, &mut record),
+            Family::Dot => self.dot(&arguments, &mut record),
+            Family::Elementwise(op) => self.elementwise(op, &arguments, &mut record),
         }?;
         Ok(match obstacle {
-            Some(Obstacle(reason)) => {
-                Record { skipped: Some(format!("{name} {reason}")), ..Record::default() }
-            }
+            Some(Obstacle(reason)) => Record::skipped(format!("{name} {reason}")),
             None => record,
         })
     }
@@ -120,6 +130,10 @@ impl Routine {
         let is_whole = |list: &Vec<&str>| list.len() == count && !list.contains(&"...");
         if count > 1 && lists.iter().all(Option::is_none) || !lists.iter().flatten().all(is_whole) {
             return Ok(Some(Obstacle("whose groups are not all in the log")));
+        }
+        // The `_64` forms print their 64-bit lists in halves, so the second group has a leading dimension of 0.
+        if all.get("ldc").and_then(|list| list.split([',', '}']).nth(1)) == Some("0") {
+            return Ok(Some(Obstacle("whose sizes MKL prints wrongly")));
         }
         record.note(POINTER_BATCH);
         for group in 0..count {
@@ -172,20 +186,27 @@ impl Routine {
         Ok(None)
     }
 
-    fn level1(self, arguments: &Arguments<'_>, record: &mut Record) -> Translated {
-        let dtype = self.types.0[2];
-        // To level 1 of BLAS, a negative length is an empty vector.
-        let len = arguments.signed("n")?.max(0).unsigned_abs();
-        if self.family == Family::Dot {
-            let x = VecLayout::new(len, arguments.signed("incx")?)?;
-            let y = VecLayout::new(len, arguments.signed("incy")?)?;
-            record.add(Call::new(Dot::new(x, y)?, dtype)?, 1);
-            return Ok(None);
-        }
+    fn dot(self, arguments: &Arguments<'_>, record: &mut Record) -> Translated {
+        let len = arguments.vector_len()?;
+        let x = VecLayout::new(len, arguments.signed("incx")?)?;
+        let y = VecLayout::new(len, arguments.signed("incy")?)?;
+        record.add(Call::new(Dot::new(x, y)?, self.types.0[2])?, 1);
+        Ok(None)
+    }
+
+    fn elementwise(
+        self,
+        op: Elementwise,
+        arguments: &Arguments<'_>,
+        record: &mut Record,
+    ) -> Translated {
+        let (dtype, len) = (self.types.0[2], arguments.vector_len()?);
         let x = arguments.batched(arguments.row("incx", len)?, "stridex")?;
-        let output = match self.family {
-            Family::Scal => x,
-            _ => arguments.batched(arguments.row("incy", len)?, "stridey")?,
+        let output = match op {
+            Elementwise::Scal => x,
+            Elementwise::Copy | Elementwise::Axpy => {
+                arguments.batched(arguments.row("incy", len)?, "stridey")?
+            }
         };
         if !output.is_nested() {
             return Ok(Some(OVERLAP));
@@ -198,14 +219,14 @@ impl Routine {
                 })
             })
         };
-        let call = match self.family {
-            Family::Scal => {
+        let call = match op {
+            Elementwise::Scal => {
                 Call::new(Scal::new(x), dtype)?.with_alpha(alpha_or(-1.0, NO_SCAL_ALPHA)?)
             }
-            Family::Axpy => {
+            Elementwise::Axpy => {
                 Call::new(Axpy::new(x, output)?, dtype)?.with_alpha(alpha_or(1.0, NO_AXPY_ALPHA)?)
             }
-            _ => {
+            Elementwise::Copy => {
                 if len > 0 && arguments.get("x") == arguments.get("y") {
                     record.note(COPY_ONTO_ITSELF);
                 }

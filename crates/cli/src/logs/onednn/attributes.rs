@@ -1,34 +1,53 @@
 //! Scales and post-ops: `attr-post-ops:sum:0.5+eltwise_relu`, and before version 2.4 `post_ops:'sum;eltwise_relu;';`.
 
-use crate::logs::record::{Product, Record, leading_number};
+use crate::logs::record::{Fault, Product, Record};
 use crate::output::quoted;
 
+/// The attributes that are read here, and those that do not change the result.
+const KNOWN: [&str; 6] = ["fpmath", "oscale", "scales", "post-ops", "scratchpad", "deterministic"];
+
+/// oneDNN's own limit.
+const MAX_POST_OPS: usize = 32;
+
 /// Gives `product` those attributes that a gemm can have, and notes the others.
-pub fn apply(attributes: &str, product: &mut Product, record: &mut Record) {
+pub fn apply(attributes: &str, product: &mut Product, record: &mut Record) -> Result<(), Fault> {
     product.tf32 =
         ["tf32", "any"].iter().any(|mode| attributes.contains(&format!("attr-fpmath:{mode}")));
     if attributes.contains("attr-fpmath:bf16") || attributes.contains("attr-fpmath:f16") {
         record.note("The log let oneDNN round f32 to 16 bits; the replay computes in f32");
     }
-    let common_scale = ["oscale:0:", "attr-scales:src:common:"]
-        .iter()
-        .find_map(|key| signed_number(attributes.split_once(key)?.1));
-    match common_scale {
+    match common_scale(attributes) {
         Some(alpha) => product.alpha = alpha,
         None if attributes.contains("scale") => {
             record.note("The log omits the values of scales: they are replayed as alpha=1");
         }
         None => {}
     }
+    let names = attributes
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("attr-")?.split(':').next());
+    for name in names.filter(|name| !KNOWN.contains(name)).take(MAX_POST_OPS) {
+        record.note(format!("The attribute {} is left out", quoted(name)));
+    }
 
     let mut left_out_one = false;
     for (at, post_op) in post_ops(attributes).enumerate() {
-        let mut fields = post_op.split(':');
-        let (name, parameter) = (fields.next(), fields.next().and_then(signed_number));
-        match name {
-            Some("sum") if at == 0 => product.beta = parameter.unwrap_or(1.0),
-            // With a slope it is a leaky ReLU.
-            Some("eltwise_relu") if !left_out_one && parameter.unwrap_or(0.0) == 0.0 => {
+        match post_op.split(':').collect::<Vec<_>>()[..] {
+            ["sum"] if at == 0 => product.beta = 1.0,
+            ["sum", scale, ..] if at == 0 => {
+                product.beta = scale.parse().map_err(|_| {
+                    Fault::malformed(format!(
+                        "the scale of `sum` is {}, not a number",
+                        quoted(scale)
+                    ))
+                })?;
+            }
+            // A slope makes it a leaky ReLU. An unused parameter and a scale may follow.
+            ["eltwise_relu", ref parameters @ ..]
+                if !left_out_one
+                    && (parameters.iter().zip([0.0, 0.0, 1.0]))
+                        .all(|(text, usual)| text.parse() == Ok(usual)) =>
+            {
                 product.relu = true;
             }
             _ => {
@@ -37,6 +56,14 @@ pub fn apply(attributes: &str, product: &mut Product, record: &mut Record) {
             }
         }
     }
+    Ok(())
+}
+
+/// One scale for all outputs, unless it is set at run time: then it shows as `nan` or `*`.
+fn common_scale(attributes: &str) -> Option<f64> {
+    let keys = ["oscale:0:", "oscale:common:", "attr-scales:src:common:"];
+    let (_, rest) = keys.iter().find_map(|key| attributes.split_once(key))?;
+    rest.split([' ', ';']).next()?.parse().ok().filter(|scale: &f64| !scale.is_nan())
 }
 
 pub fn post_ops(attributes: &str) -> impl Iterator<Item = &str> {
@@ -46,24 +73,17 @@ pub fn post_ops(attributes: &str) -> impl Iterator<Item = &str> {
             .split_once("attr-post-ops:")
             .and_then(|(_, rest)| rest.split_whitespace().next()),
     };
-    // The sign of an exponent, as in `eltwise_clip:0:1e+10`, leaves a piece that starts with a digit.
-    list.unwrap_or_default()
-        .split(['+', ';'])
-        .filter(|post_op| post_op.starts_with(|c: char| c.is_ascii_alphabetic()))
+    let list = list.unwrap_or_default();
+    // A plus before a digit is the sign of an exponent, as in `sum:1e+07`.
+    let separators = list.match_indices(['+', ';']).map(|(at, _)| at);
+    let ends = separators.filter(|at| !list[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+    ends.chain([list.len()])
+        .scan(0, |start, end| Some(&list[std::mem::replace(start, end + 1)..end]))
+        .filter(|post_op| !post_op.is_empty())
         .take(MAX_POST_OPS)
 }
-
-/// oneDNN's own limit.
-const MAX_POST_OPS: usize = 32;
 
 pub fn note_left_out(post_op: &str, record: &mut Record) {
     let name = post_op.split(':').next().unwrap_or_default();
     record.note(format!("The post-op {} is left out", quoted(name)));
-}
-
-fn signed_number(text: &str) -> Option<f64> {
-    match text.strip_prefix('-') {
-        Some(text) => leading_number(text).map(|(number, _)| -number),
-        None => leading_number(text).map(|(number, _)| number),
-    }
 }

@@ -1,16 +1,32 @@
-//! oneDNN verbose records, of versions 2 and 3:
+//! The verbose records of oneDNN, and of MKL-DNN before it:
 //! `onednn_verbose,[v1,][TIME,][primitive,]exec,ENGINE,PRIMITIVE,IMPL,PASS,TENSORS,ATTRIBUTES,AUX,PROBLEM,MS`.
+//!
+//! MKL-DNN 1.0 has no `ATTRIBUTES`, and 0.x no `ENGINE` either. The `gemm_api` of oneDNN 2 has no `AUX`.
 
 mod attributes;
 mod pooling;
 mod product;
+mod sizes;
 mod tensor;
 
-use super::record::{Fault, FaultKind, Record, integer, leading_number};
+use super::record::{Fault, FaultKind, ON_A_GPU, Record, leading_number};
 use crate::output::quoted;
 
-/// Up to version 2.4 the marker is `dnnl_verbose`.
+/// From version 1.1 to 2.4 the marker is `dnnl_verbose`.
 pub const MARKERS: [&str; 2] = ["onednn_verbose,", "dnnl_verbose,"];
+pub const MKL_DNN_MARKER: &str = "mkldnn_verbose,";
+
+const NO_TYPES: &str =
+    "MKL-DNN 0.x logs no types, scales or post-ops: its calls are replayed in f32, without them";
+const NO_ATTRIBUTES: &str =
+    "MKL-DNN 1.0 logs no scales or post-ops: its calls are replayed without them";
+
+/// Whose marker a record has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Library {
+    MklDnn,
+    OneDnn,
+}
 
 pub enum Entry {
     Call(Record),
@@ -31,10 +47,10 @@ struct Primitive<'a> {
 }
 
 /// Reads what follows the marker.
-pub fn read(text: &str, is_terminated: bool) -> Result<Entry, Fault> {
+pub fn read(text: &str, library: Library, is_terminated: bool) -> Result<Entry, Fault> {
     let fields: Vec<&str> = text.split(',').map(str::trim).collect();
     let is_execution = |field: &&str| matches!(*field, "exec" | "exec:external");
-    let Some(at) = fields.iter().take(4).position(is_execution) else {
+    let Some(at) = fields.iter().take(5).position(is_execution) else {
         let threads = fields.iter().find_map(|field| field.strip_prefix("nthr:"));
         return match threads.and_then(leading_number) {
             Some((threads, _)) => Ok(Entry::Threads(threads as u32)),
@@ -46,76 +62,90 @@ pub fn read(text: &str, is_terminated: bool) -> Result<Entry, Fault> {
     };
     // A graph's time is that of its primitives, which have lines of their own.
     if fields[..at].contains(&"graph") {
-        return Ok(Entry::Call(skipped("graph partition")));
+        return Ok(Entry::Call(Record::skipped("graph partition")));
     }
-    let fields = &fields[at + 1..];
-    let name = fields.get(1).copied().unwrap_or_default();
+    execution(&fields[at + 1..], library).map(Entry::Call)
+}
+
+/// Reads the fields after `exec`.
+fn execution(fields: &[&str], library: Library) -> Result<Record, Fault> {
+    let (engine, fields) = match fields {
+        [engine, rest @ ..] if library == Library::OneDnn || ["cpu", "gpu"].contains(engine) => {
+            (Some(*engine), rest)
+        }
+        _ => (None, fields),
+    };
+    let &[name, _, ref fields @ ..] = fields else {
+        return Err(Fault::new(FaultKind::Cut, "the line ends early"));
+    };
+    let described = match (library, fields) {
+        (Library::MklDnn, &[pass, tensors, auxiliary, problem, ref time @ ..]) => {
+            Some((Primitive { name, pass, tensors, attributes: "", auxiliary, problem }, time))
+        }
+        (Library::OneDnn, &[pass, tensors, attributes, problem, ref time @ ..])
+            if name == "gemm_api" && !problem.is_empty() =>
+        {
+            Some((Primitive { name, pass, tensors, attributes, auxiliary: "", problem }, time))
+        }
+        (Library::OneDnn, &[pass, tensors, attributes, auxiliary, problem, ref time @ ..]) => {
+            Some((Primitive { name, pass, tensors, attributes, auxiliary, problem }, time))
+        }
+        _ => None,
+    };
+    // Only a field after it shows that the problem is whole.
+    let described = described.filter(|(_, time)| !time.is_empty());
+    let seconds = described.as_ref().and_then(|(_, time)| seconds(time));
     let translate = match name {
         "pooling" | "pooling_v2" => pooling::record,
         "matmul" | "gemm_api" => product::matmul,
         "inner_product" => product::inner_product,
-        _ if fields.len() < 3 => {
-            return Err(Fault::new(FaultKind::Cut, "the line ends early"));
-        }
-        _ => {
-            let mut record = skipped(name);
-            record.seconds = fields.get(8).and_then(|time| seconds(time));
-            return Ok(Entry::Call(record));
-        }
+        _ => return Ok(Record { seconds, ..Record::skipped(name) }),
     };
-    let &[engine, _, _, pass, tensors, attributes, auxiliary, problem, time, ..] = fields else {
-        let cause = format!("the line has {} of the 9 fields after `exec`", fields.len());
-        return Err(Fault::new(FaultKind::Cut, cause).within(name));
+    let Some((mut primitive, _)) = described else {
+        return Err(Fault::new(FaultKind::Cut, "the line ends before the time").within(name));
     };
-    let primitive = Primitive { name, pass, tensors, attributes, auxiliary, problem };
-    let mut record = translate(&primitive).map_err(|fault| fault.within(name))?;
-    record.seconds = seconds(time);
-    if engine.starts_with("gpu") && record.skipped.is_none() {
-        record.note("The log's times are those of a GPU");
+    let descriptors = engine.is_none().then(|| tensor::descriptors_of_formats(primitive.tensors));
+    primitive.tensors = descriptors.as_deref().unwrap_or(primitive.tensors);
+    let mut record = match primitive.obstacle() {
+        Some(obstacle) => Record::skipped(format!("{name} {obstacle}")),
+        None => translate(&primitive).map_err(|fault| fault.within(name))?,
+    };
+    record.seconds = seconds;
+    if library == Library::MklDnn {
+        record.note(if engine.is_none() { NO_TYPES } else { NO_ATTRIBUTES });
     }
-    Ok(Entry::Call(record))
+    if engine.is_some_and(|engine| engine.starts_with("gpu")) {
+        record.note(ON_A_GPU);
+    }
+    Ok(record)
 }
 
-fn seconds(milliseconds: &str) -> Option<f64> {
-    leading_number(milliseconds).map(|(milliseconds, _)| milliseconds / 1e3)
-}
-
-fn skipped(routine: impl Into<String>) -> Record {
-    Record { skipped: Some(routine.into()), ..Record::default() }
-}
-
-/// Sizes written as `mb1ic256_ih75oh38`.
-struct Sizes<'a> {
-    problem: &'a str,
-    pairs: Vec<(&'a str, &'a str)>,
-}
-
-impl<'a> Sizes<'a> {
-    fn new(problem: &'a str) -> Self {
-        let (mut pairs, mut rest) = (Vec::new(), problem);
-        while !rest.is_empty() {
-            let is_letter = |c: char| c.is_ascii_alphabetic() || c == '_';
-            let (key, after) = rest.split_at(rest.find(|c| !is_letter(c)).unwrap_or(rest.len()));
-            let (value, after) = after.split_at(after.find(is_letter).unwrap_or(after.len()));
-            pairs.push((key.trim_start_matches('_'), value));
-            rest = after;
+/// The time in a record's last fields. A decimal comma, as some locales have it, makes two of them.
+fn seconds(fields: &[&str]) -> Option<f64> {
+    let milliseconds = match *fields {
+        [whole, fraction, ..] if whole.bytes().all(|byte| byte.is_ascii_digit()) => {
+            &format!("{whole}.{fraction}")
         }
-        Self { problem, pairs }
-    }
-
-    fn optional(&self, key: &str) -> Result<Option<usize>, Fault> {
-        let pair = self.pairs.iter().find(|(known, _)| *known == key);
-        pair.map(|(_, value)| integer(key, value)).transpose()
-    }
-
-    fn required(&self, key: &str) -> Result<usize, Fault> {
-        self.optional(key)?.ok_or_else(|| {
-            Fault::malformed(format!("the problem {} has no size `{key}`", quoted(self.problem)))
-        })
-    }
+        _ => *fields.first()?,
+    };
+    let (milliseconds, rest) = leading_number(milliseconds)?;
+    // A field too many would put a problem such as `3x4` here.
+    (!rest.starts_with(['x', ':'])).then_some(milliseconds / 1e3)
 }
 
 impl Primitive<'_> {
+    /// What keeps it from being replayed, worded to follow its name.
+    fn obstacle(&self) -> Option<&'static str> {
+        // A size that is set only at run time shows as a star, or as the least integer.
+        if self.problem.contains('*') || self.problem.contains("-9223372036854775808") {
+            Some("whose sizes are not in the log")
+        } else if self.tensors.contains('*') {
+            Some("whose strides are not in the log")
+        } else {
+            self.tensors.contains(":sparse:").then_some("of a sparse tensor")
+        }
+    }
+
     fn unknown_pass(&self) -> Fault {
         Fault::malformed(format!("{} is not a forward or backward pass", quoted(self.pass)))
     }

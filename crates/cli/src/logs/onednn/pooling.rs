@@ -3,8 +3,9 @@
 use polyblas::backend::{Op, PoolBackward, PoolForward};
 use polyblas::{Call, Pool, PoolKind, TensorLayout};
 
+use super::sizes::Sizes;
 use super::tensor::Tensor;
-use super::{Primitive, Sizes, attributes, skipped};
+use super::{Primitive, attributes};
 use crate::logs::record::{Fault, Record};
 use crate::output::quoted;
 
@@ -26,10 +27,10 @@ struct Axis {
 
 impl Axis {
     /// The axis `d`, `h` or `w`, if the problem has it.
-    fn read(sizes: &Sizes<'_>, letter: char) -> Result<Option<Self>, Fault> {
+    fn read(sizes: &mut Sizes<'_>, letter: char, kind: PoolKind) -> Result<Option<Self>, Fault> {
         let key = |prefix: char| String::from_iter([prefix, letter]);
         let Some(input) = sizes.optional(&key('i'))? else {
-            return Ok(None);
+            return if letter == 'w' { Err(sizes.missing("iw")) } else { Ok(None) };
         };
         let pad_lo = sizes.required(&key('p'))?;
         let mut axis = Self {
@@ -42,7 +43,7 @@ impl Axis {
             pad_lo,
             pad_hi: pad_lo,
         };
-        axis.pad_hi = axis.end_padding().ok_or_else(|| {
+        axis.pad_hi = axis.end_padding(kind).ok_or_else(|| {
             Fault::malformed(format!(
                 "no padding gives o{letter}={} from i{letter}={input}, k{letter}={} and s{letter}={}",
                 axis.output, axis.kernel, axis.stride
@@ -52,7 +53,7 @@ impl Axis {
     }
 
     /// The padding after the input that gives this many whole windows: the same as before it, if that does.
-    fn end_padding(&self) -> Option<usize> {
+    fn end_padding(&self, kind: PoolKind) -> Option<usize> {
         let gaps = |count: usize, step: usize| count.checked_sub(1)?.checked_mul(step);
         let extent = gaps(self.kernel, self.dilation)?.checked_add(1)?;
         let needed = gaps(self.output, self.stride)?.checked_add(extent)?;
@@ -60,8 +61,9 @@ impl Axis {
         let least = needed.saturating_sub(unpadded);
         let most = needed.checked_add(self.stride.checked_sub(1)?)?.checked_sub(unpadded)?;
         let pad = if (least..=most).contains(&self.pad_lo) { self.pad_lo } else { least };
-        // Rounding up adds at most one window.
-        (pad < self.pad_lo.saturating_add(self.stride).max(extent)).then_some(pad)
+        // Where padding does not count, oneDNN takes no more than rounding up adds. Elsewhere it takes any.
+        let is_usual = pad < self.pad_lo.saturating_add(self.stride).max(extent);
+        (is_usual || kind != PoolKind::AvgExcludePad).then_some(pad)
     }
 }
 
@@ -70,12 +72,11 @@ pub(super) fn record(primitive: &Primitive<'_>) -> Result<Record, Fault> {
     let dst = Tensor::required(primitive.tensors, "dst")?;
     let Some(dtype) = src.dtype().filter(|&dtype| dst.dtype() == Some(dtype)) else {
         let (from, to) = (src.type_name, dst.type_name);
-        return Ok(skipped(format!("pooling of {from} into {to}")));
+        return Ok(Record::skipped(format!("pooling of {from} into {to}")));
     };
     let kind = kind(primitive.auxiliary)?;
-    let sizes = Sizes::new(primitive.problem);
-    sizes.required("iw")?;
-    let axes = ['d', 'h', 'w'].map(|letter| Axis::read(&sizes, letter).transpose());
+    let mut sizes = Sizes::new(primitive.problem);
+    let axes = ['d', 'h', 'w'].map(|letter| Axis::read(&mut sizes, letter, kind).transpose());
     let axes = axes.into_iter().flatten().collect::<Result<Vec<_>, _>>()?;
     let each = |size: fn(&Axis) -> usize| axes.iter().map(size).collect::<Vec<_>>();
     let pool = Pool::new(kind, each(|axis| axis.kernel))
@@ -84,6 +85,7 @@ pub(super) fn record(primitive: &Primitive<'_>) -> Result<Record, Fault> {
         .pad_ends(each(|axis| axis.pad_lo), each(|axis| axis.pad_hi));
 
     let planes = vec![sizes.required("mb")?, sizes.required("ic")?];
+    sizes.finish()?;
     let layout = |tensor: &Tensor<'_>, spatial: Vec<usize>| {
         let shape = [planes.clone(), spatial].concat();
         let channels_last: Vec<usize> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();

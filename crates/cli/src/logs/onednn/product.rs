@@ -3,8 +3,9 @@
 use polyblas::MatLayout;
 use polyblas::backend::BiasAxis;
 
+use super::sizes::Sizes;
 use super::tensor::Tensor;
-use super::{Primitive, Sizes, attributes, skipped};
+use super::{Primitive, attributes};
 use crate::logs::record::{Fault, Product, ProductTypes, Record, integer};
 use crate::output::quoted;
 
@@ -55,19 +56,20 @@ pub(super) fn matmul(primitive: &Primitive<'_>) -> Result<Record, Fault> {
             _ => Some(BiasAxis::PerColumn),
         };
     }
-    attributes::apply(primitive.attributes, &mut product, &mut record);
+    attributes::apply(primitive.attributes, &mut product, &mut record)?;
     record.add(product.call()?, batch.calls);
     Ok(record)
 }
 
 pub(super) fn inner_product(primitive: &Primitive<'_>) -> Result<Record, Fault> {
     let (tensors, mut record) = tensors(primitive)?;
-    let sizes = Sizes::new(primitive.problem);
+    let mut sizes = Sizes::new(primitive.problem);
     let (samples, outputs) = (sizes.required("mb")?, sizes.required("oc")?);
     let mut inputs = sizes.required("ic")?;
     for key in ["id", "ih", "iw"] {
         inputs = inputs.saturating_mul(sizes.optional(key)?.unwrap_or(1));
     }
+    sizes.finish()?;
     let matrix = |tensor: &Tensor<'_>, rows, cols| match tensor.is_first_axis_innermost() {
         true => MatLayout::col_major(rows, cols),
         false => MatLayout::row_major(rows, cols),
@@ -92,7 +94,7 @@ pub(super) fn inner_product(primitive: &Primitive<'_>) -> Result<Record, Fault> 
         Some(_) => record.note(BIAS_GRADIENT),
         None => {}
     }
-    attributes::apply(primitive.attributes, &mut product, &mut record);
+    attributes::apply(primitive.attributes, &mut product, &mut record)?;
     record.add(product.call()?, 1);
     Ok(record)
 }
@@ -114,16 +116,17 @@ fn types([a, b, c]: [&Tensor<'_>; 3]) -> Option<ProductTypes> {
 
 fn unsupported(primitive: &Primitive<'_>, tensors: &[Tensor<'_>; 3]) -> Record {
     let [src, weights, dst] = tensors.each_ref().map(|tensor| tensor.type_name);
-    skipped(format!("{} of {src} and {weights} into {dst}", primitive.name))
+    Record::skipped(format!("{} of {src} and {weights} into {dst}", primitive.name))
 }
 
-/// The shapes of A, B and C, from `6x3x4:1x4x5`, or from `b6m3n5k4` as in version 2.0.
+/// The shapes of A, B and C, from `6x3x4:1x4x5`, or from `b6m3n5k4` as up to version 2.0.
 fn shapes(problem: &str) -> Result<[Vec<usize>; 3], Fault> {
     let mut operands = problem.split(':');
     let (Some(a), Some(b)) = (operands.next(), operands.next()) else {
-        let sizes = Sizes::new(problem);
+        let mut sizes = Sizes::new(problem);
         let (m, n, k) = (sizes.required("m")?, sizes.required("n")?, sizes.required("k")?);
         let batch = sizes.optional("b")?;
+        sizes.finish()?;
         return Ok([[m, k], [k, n], [m, n]].map(|shape| batch.into_iter().chain(shape).collect()));
     };
     let shape = |text: &str| {
@@ -142,7 +145,9 @@ fn shapes(problem: &str) -> Result<[Vec<usize>; 3], Fault> {
             (0..rank - 2).map(broadcast).chain(matrix).collect()
         })
         .flatten();
-    match c {
+    // Version 2 prints the shape of C too.
+    let stated = operands.next().map(shape).transpose()?;
+    match c.filter(|c| stated.is_none_or(|stated| stated == *c)) {
         Some(c) => Ok([a, b, c]),
         None => {
             Err(Fault::malformed(format!("the shapes {} cannot be multiplied", quoted(problem))))

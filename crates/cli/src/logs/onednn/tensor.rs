@@ -40,9 +40,7 @@ impl<'a> Tensor<'a> {
     }
 
     pub fn dtype(&self) -> Option<DType> {
-        [DType::F32, DType::F64, DType::F16, DType::Bf16]
-            .into_iter()
-            .find(|dtype| dtype.name() == self.type_name)
+        DType::ELEMENTS.iter().copied().find(|dtype| dtype.name() == self.type_name)
     }
 
     /// Whether strides can describe it.
@@ -89,4 +87,26 @@ pub fn dense_strides(shape: &[usize], outermost_first: &[usize]) -> Vec<isize> {
         stride = stride.saturating_mul(shape[axis].try_into().unwrap_or(isize::MAX));
     }
     strides
+}
+
+/// Rewrites the list of MKL-DNN 0.x, such as `fsrc:nhwc fwei:OIhw8i8o`, as descriptors of f32.
+pub fn descriptors_of_formats(list: &str) -> String {
+    let mut descriptors = String::new();
+    for (name, format) in list.split_whitespace().filter_map(|tensor| tensor.split_once(':')) {
+        let names = match name.strip_prefix('f') {
+            _ if format == "undef" => continue,
+            Some("data") => &["src", "dst"][..],
+            name => &[name.unwrap_or_default()],
+        };
+        let tag = plain_tag(format).unwrap_or_default();
+        descriptors.extend(names.iter().map(|name| format!("{name}_f32::blocked:{tag}:f0 ")));
+    }
+    descriptors
+}
+
+/// `acdb` for `nhwc`, and `None` for a blocked format.
+fn plain_tag(format: &str) -> Option<String> {
+    let shape_order = "xnocidhw".chars().filter(|&axis| format.contains(axis));
+    let letter = |axis| shape_order.clone().zip('a'..).find(|&(known, _)| known == axis);
+    format.chars().map(|axis| Some(letter(axis)?.1)).collect()
 }

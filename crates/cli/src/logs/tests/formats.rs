@@ -2,18 +2,6 @@
 
 use super::*;
 
-fn names(list: &tally::ByName) -> Vec<&str> {
-    list.0.iter().map(|(name, _)| name.as_str()).collect()
-}
-
-#[track_caller]
-fn assert_notes(log: &Log, expected: &[&str]) {
-    let notes = names(&log.tally.notes);
-    for part in expected {
-        assert!(notes.iter().any(|note| note.contains(part)), "{part}: {notes:#?}");
-    }
-}
-
 #[test]
 fn mkl_calls_keep_their_strides() {
     let log = log(MKL);

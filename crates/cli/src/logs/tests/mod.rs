@@ -1,6 +1,9 @@
 //! The logs in `tests/data` are what MKL and oneDNN printed for calls whose arguments are known.
 
+mod dialects;
 mod formats;
+mod laws;
+mod properties;
 
 use super::*;
 use crate::failure::Status;
@@ -21,8 +24,8 @@ polyblas begin pid=7 thread=8 call=2 x=0x20 y=0x30 | copy f32 n=7
 polyblas end pid=7 thread=8 call=2 threads=1 seconds=0.5 | copy f32 n=7
 "#;
 
-fn options() -> LogOptions {
-    LogOptions { skip_malformed: false, max_line: 1 << 20, max_distinct: 10_000 }
+fn options() -> Options {
+    Options { skip_malformed: false, max_line: 1 << 20, max_distinct: 10_000 }
 }
 
 fn log(text: impl AsRef<[u8]>) -> Log {
@@ -39,6 +42,18 @@ fn refusal(text: &str) -> String {
 fn calls(log: &Log) -> Vec<String> {
     let line = |group: &Group| format!("{} {}", group.logged.calls, group.call);
     log.tally.groups.iter().map(line).collect()
+}
+
+fn names(list: &tally::ByName) -> Vec<&str> {
+    list.0.iter().map(|(name, _)| name.as_str()).collect()
+}
+
+#[track_caller]
+fn assert_notes(log: &Log, expected: &[&str]) {
+    let notes = names(&log.tally.notes);
+    for part in expected {
+        assert!(notes.iter().any(|note| note.contains(part)), "{part}: {notes:#?}");
+    }
 }
 
 #[test]
@@ -112,7 +127,13 @@ fn a_malformed_call_names_its_line_and_cause() {
         (SGEMM.replace(",20,", ","), "it has 12 arguments, but takes 13"),
         (SGEMM.replace("0x7f1,30", "0x7f1,29"), "lda is 29, less than the 30"),
         (SGEMM[..40].to_owned(), "ends inside the arguments"),
-        (POOL.replace("oh14", "oh99"), "no padding gives oh=99"),
+        (POOL.replace("oh14", "oh99").replace("_max", "_avg"), "no padding gives oh=99"),
+        (POOL.replace("oh14", "oh2"), "no padding gives oh=2"),
+        (POOL.replace("_ih", "_jh"), "unexpected size `jh`"),
+        (POOL.replace("mb1", "mb1mb2"), "unexpected size `mb`"),
+        (POOL.replace(",0.25", ""), "ends before the time"),
+        (matmul.replace("3x4:4x5", "3x4:4x5:3x6"), "cannot be multiplied"),
+        (matmul.replace(",,,", ",attr-post-ops:sum:half,,"), "`sum` is `half`"),
         (POOL.replace("sh1", "sh0"), "sh=0"),
         (POOL.replace("mb1", ""), "no size `mb`"),
         (POOL.replace("abcd", "abc"), "src has 4 axes"),
@@ -125,7 +146,7 @@ fn a_malformed_call_names_its_line_and_cause() {
         let text = format!("hello\r\n{SGEMM}\r\n{line}\r\n{SGEMM}\r\n");
         let message = refusal(&text);
         assert!(message.starts_with("line 3: ") && message.contains(cause), "{message}");
-        let lenient = LogOptions { skip_malformed: true, ..options() };
+        let lenient = Options { skip_malformed: true, ..options() };
         let log = read(text.as_bytes(), &lenient).unwrap();
         assert_eq!(calls(&log), [format!("2 {SGEMM_LINE}")]);
         assert!(log.warnings[0].contains(cause));
@@ -146,7 +167,7 @@ fn a_log_without_calls_says_what_it_has() {
         ("", "it is empty"),
         ("\nepoch 1\n", "line 2 with `epoch 1`"),
         (MKL.lines().next().unwrap(), "only headers"),
-        ("MKL_VERBOSE DGETRF(3,3,0x1,3,0x2,1) 3.99ms\n", "only other routines: DGETRF"),
+        ("MKL_VERBOSE DGETRF(3,3,0x1,3,0x2,1) 3.99ms\n", "only routines that are skipped: DGETRF"),
         ("gemm f32 m=1 n=1", "line 1: gemm: `k=` is missing"),
     ] {
         let message = refusal(text);
@@ -169,54 +190,4 @@ fn endless_input_meets_a_limit() {
     assert!(refusal(&begun).contains("unfinished calls: raise --max-distinct"));
     let routines = log(numbered(|n| format!("MKL_VERBOSE F{n}() 1ms\n")) + SGEMM);
     assert_eq!(routines.tally.skipped.0.len(), 201);
-}
-
-/// Whatever is read must also be a valid op line, and nothing may panic.
-#[test]
-fn damaged_records_are_read_or_refused() {
-    let lines: Vec<&str> =
-        [MKL, ONEDNN_3, ONEDNN_2, TRACE].iter().flat_map(|text| text.lines()).collect();
-    let pieces = [
-        "",
-        "0",
-        "1",
-        "-1",
-        "9223372036854775807",
-        "18446744073709551615",
-        "4294967296",
-        ",",
-        ":",
-        "x",
-        "(",
-        ")",
-        "{",
-        "}",
-        "é",
-        "\"",
-        "\\",
-        "|",
-        " ",
-        "z",
-        "_",
-    ];
-    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..10_000 {
-        let mut line: Vec<char> = rng.choice(&lines).unwrap().chars().collect();
-        for _ in 0..rng.usize(1..4) {
-            let digits: Vec<usize> =
-                (0..line.len()).filter(|&at| line[at].is_ascii_digit()).collect();
-            let at =
-                (rng.choice(digits).filter(|_| rng.bool())).unwrap_or(rng.usize(..=line.len()));
-            let end = line.len().min(at + rng.usize(..2));
-            line.splice(at..end, rng.choice(pieces).unwrap().chars());
-        }
-        let Ok(log) = read(String::from_iter(line).as_bytes(), &options()) else {
-            continue;
-        };
-        for Group { call, .. } in log.tally.groups {
-            assert_eq!(call.to_string().parse::<polyblas::Call>().unwrap(), call);
-            accepted += 1;
-        }
-    }
-    assert!(accepted > 2000, "{accepted}");
 }

@@ -1,34 +1,49 @@
 //! `polyblas replay`
 
+pub(super) mod coverage;
+
 use std::time::Duration;
 
+use coverage::Coverage;
 use polyblas::{Engine, Guard, Trace};
 
 use super::Source;
 use super::timings::{self, Logged, Row};
-use crate::args::Replay;
+use crate::args::{LogOptions, Replay};
 use crate::engines::{Reference, first_backend};
 use crate::failure::Failure;
 use crate::limits::Limits;
-use crate::logs::{self, Group, Log, Tally, Unfinished};
+use crate::logs::{self, Group, Log, Unfinished};
 use crate::measure::{self, Check, Comparison};
 use crate::output::{Align, Output, Table, counted, printable, units};
 
 const CALL_BUDGET: Duration = Duration::from_millis(30);
+/// Of a log with more distinct calls, only the costliest are run, and each for less time.
+const LONG_LOG: usize = 10_000;
+const LONG_LOG_CALLS: usize = 500;
+const LONG_LOG_CALL_BUDGET: Duration = Duration::from_millis(3);
 const DEFAULT_TOP: usize = 20;
 const MAX_UNFINISHED_SHOWN: usize = 64;
 
 pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
     let Source { name, reader } = Source::open(&args.log)?;
-    let log = logs::read(reader, &args.reading).map_err(|failure| failure.at(&name))?;
-    let groups = &log.tally.groups;
-    let calls = total(groups.iter().map(|group| group.logged.calls));
-    out.line(format_args!("{name}: {}, {} distinct", counted(calls, "call"), groups.len()));
+    let LogOptions { skip_malformed, max_line, max_distinct } = args.reading;
+    let options = logs::Options { skip_malformed, max_line, max_distinct };
+    let log = logs::read(reader, &options).map_err(|failure| failure.at(&name))?;
+    let all = &log.tally.groups;
+    let calls = total(all.iter().map(|group| group.logged.calls));
+    out.line(format_args!("{name}: {}, {} distinct", counted(calls, "call"), all.len()));
     // Before anything runs, since the call that killed the program may do the same here.
     name_unfinished(&log.unfinished, out);
 
+    let (count, budget) = match all.len() > LONG_LOG {
+        true => (LONG_LOG_CALLS, LONG_LOG_CALL_BUDGET),
+        false => (all.len(), CALL_BUDGET),
+    };
+    let (groups, cheaper) = coverage::choose(all, args.costliest.map_or(count, usize::from));
+    let coverage = Coverage::new(&log.tally, &groups, &cheaper);
     let limits = Limits::new(&args.limits);
-    for group in groups {
+    for group in &groups {
         let place =
             |failure: Failure| failure.at(format_args!("{name}: line {}", group.first_line));
         limits.admit(&group.call).map_err(place)?;
@@ -43,21 +58,21 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
     out.flush();
 
     let distinct = groups.iter().map(|group| group.call.clone()).collect();
-    let comparisons = measure::compare(distinct, &engines, CALL_BUDGET);
+    let comparisons = measure::compare(distinct, &engines, budget);
     let mut rows: Vec<Row> = comparisons.into_iter().zip(groups).map(row).collect();
     let cost = |row: &Row| row.total_seconds(0).unwrap_or(f64::INFINITY);
     rows.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
 
     let default_top = if out.is_json() { rows.len() } else { DEFAULT_TOP };
     let top = args.top.map_or(default_top, usize::from).min(rows.len());
-    timings::show(&rows[..top], &engines, out);
+    timings::show(&rows[..top], &engines, Some(&coverage), out);
     if top < rows.len() {
         let rest = counted((rows.len() - top) as u64, "cheaper distinct call");
         out.line(format_args!("and {rest}, which --top {} shows", rows.len()));
     }
-    show_totals(&rows, &engines, out);
+    show_totals(&rows, &engines, &coverage, out);
     out.notes("Fallbacks", &timings::fallbacks(&rows, &engines));
-    out.notes("Skipped", &skipped(&log.tally));
+    coverage.show(cheaper.len(), out);
     out.notes("Notes", &notes(&log, &engines));
     measure::conclude(rows.iter().map(|row| &row.comparison), &engines, out)
 }
@@ -85,7 +100,7 @@ fn name_unfinished(calls: &[Unfinished], out: &mut Output) {
     if !earlier.is_empty() {
         out.line(format_args!("({} of them are not shown)", earlier.len()));
     }
-    for Unfinished { line, call, details } in shown {
+    for Unfinished { line, call, details, .. } in shown {
         let place = format!("line {line}: {}", printable(details));
         if out.is_json() {
             out.complain(&format!("never finished: `{call}` ({place})"));
@@ -138,15 +153,16 @@ impl<'a> Total<'a> {
     }
 }
 
-fn show_totals(rows: &[Row], engines: &[Engine], out: &mut Output) {
+fn show_totals(rows: &[Row], engines: &[Engine], coverage: &Coverage, out: &mut Output) {
     let totals = engines.iter().enumerate();
     let totals: Vec<Total<'_>> =
         totals.map(|(index, engine)| Total::new(rows, index, engine)).collect();
     let sound = totals.iter().filter(|total| total.is_sound());
     let fastest =
         (sound.min_by(|a, b| a.seconds.total_cmp(&b.seconds))).filter(|_| totals.len() > 1);
+    let is_partial = coverage.replayed.calls < coverage.calls;
     let mut table = Table::new(&[
-        ("all calls", Align::Left),
+        (if is_partial { "replayed calls" } else { "all calls" }, Align::Left),
         ("time", Align::Right),
         ("relative", Align::Right),
         ("fallbacks", Align::Right),
@@ -167,29 +183,20 @@ fn show_totals(rows: &[Row], engines: &[Engine], out: &mut Output) {
             total.results(),
         ]);
     }
-    let logged = |row: &Row| Some(row.logged?.seconds? * row.calls as f64);
-    if let Some(seconds) = rows.iter().filter_map(logged).reduce(|a, b| a + b) {
-        let name = match rows.iter().all(|row| logged(row).is_some()) {
-            true => "in the log",
-            false => "in the log, where timed",
-        };
-        table.row([name.to_owned(), units::seconds(seconds)]);
+    let logged = [
+        ("in the log, these calls", coverage.replayed.seconds.filter(|_| is_partial)),
+        (
+            if coverage.untimed_calls == 0 { "in the log" } else { "in the log, where timed" },
+            coverage.seconds,
+        ),
+    ];
+    for (name, seconds) in logged {
+        if let Some(seconds) = seconds {
+            table.row([name.to_owned(), units::seconds(seconds)]);
+        }
     }
     out.line("");
     out.table(&table);
-}
-
-/// The routines that were not replayed, the costliest first.
-fn skipped(tally: &Tally) -> Vec<String> {
-    let mut routines: Vec<_> = tally.skipped.0.iter().collect();
-    let seconds = |at: &(String, logs::Occurrences)| at.1.total_seconds().unwrap_or(0.0);
-    routines.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
-    let line = |(routine, logged): &(String, logs::Occurrences)| {
-        let time = logged.total_seconds().map(units::seconds);
-        let time = time.map_or(String::new(), |time| format!(", {time} in the log"));
-        format!("{}: {}{time}", printable(routine), counted(logged.calls, "call"))
-    };
-    routines.into_iter().map(line).collect()
 }
 
 fn notes(log: &Log, engines: &[Engine]) -> Vec<String> {
