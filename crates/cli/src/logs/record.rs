@@ -7,7 +7,7 @@ use polyblas::backend::exhaustive::Float;
 use polyblas::backend::{BiasAxis, Gemm};
 use polyblas::{Call, DType, MatLayout, VecLayout};
 
-use crate::output::quoted;
+use crate::output::{printable, quoted};
 
 /// A way in which the replay differs from what the log's program did.
 pub type Note = Cow<'static, str>;
@@ -82,7 +82,7 @@ impl Fault {
     }
 
     pub fn within(self, routine: &str) -> Self {
-        Self::new(self.kind, format!("{routine}: {}", self.cause))
+        Self::new(self.kind, format!("{}: {}", printable(routine), self.cause))
     }
 }
 

@@ -168,6 +168,7 @@ fn a_log_without_calls_says_what_it_has() {
         ("\nepoch 1\n", "line 2 with `epoch 1`"),
         (MKL.lines().next().unwrap(), "only headers"),
         ("MKL_VERBOSE DGETRF(3,3,0x1,3,0x2,1) 3.99ms\n", "only routines that are skipped: DGETRF"),
+        ("MKL_VERBOSE gemm[\x7f", r"line 1: gemm[\u{7f}: the line has no arguments"),
         ("gemm f32 m=1 n=1", "line 1: gemm: `k=` is missing"),
     ] {
         let message = refusal(text);
