@@ -1,12 +1,13 @@
 //! Replaces a file atomically and durably, and clears up after saves that were killed.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::storage::require_regular;
+use crate::system::is_write_denied;
 use crate::{Error, Result};
 
 // A temporary name leaves out the target's, which may already be as long as a name can be.
@@ -31,7 +32,13 @@ pub(crate) struct Replacement {
 
 impl Replacement {
     pub(crate) fn begin(path: &Path) -> Result<Self> {
-        let (target, permissions) = resolve(path)?;
+        let (target, old) = resolve(path)?;
+        // A rename needs leave to write the folder alone.
+        if old.as_ref().is_some_and(|old| old.permissions().readonly() || is_write_denied(&target))
+        {
+            let refusal = io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only");
+            return Err(Error::io("cannot replace the file")(refusal));
+        }
         let parent = (target.parent())
             .filter(|_| !ends_with_separator(&target))
             .ok_or_else(|| Error::invalid("the path does not name a file"))?;
@@ -40,13 +47,13 @@ impl Replacement {
             .map_err(Error::io("cannot open its folder"))?;
         // First, so that the space is free for this save.
         remove_abandoned(parent);
-        let (file, temporary) = create_locked(parent, permissions.as_ref())
+        let (file, temporary) = create_locked(parent, old.is_some())
             .map_err(Error::io("cannot create a temporary file in its folder"))?;
-        if let Some(permissions) = permissions {
-            // Restores what the umask took away. File systems without modes refuse, harmlessly.
-            _ = file.set_permissions(permissions);
+        let replacement = Self { file, temporary, target, folder };
+        if let Some(old) = old {
+            inherit_access(&replacement.file, &old)?;
         }
-        Ok(Self { file, temporary, target, folder })
+        Ok(replacement)
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -75,8 +82,8 @@ impl Drop for Replacement {
     }
 }
 
-/// The absolute path of the file to replace, past any symbolic links, and its permissions.
-fn resolve(path: &Path) -> Result<(PathBuf, Option<Permissions>)> {
+/// The absolute path of the file to replace, past any symbolic links, and that file if there is one.
+fn resolve(path: &Path) -> Result<(PathBuf, Option<Metadata>)> {
     let failed = || Error::io("cannot examine the path");
     let mut target = std::path::absolute(path).map_err(failed())?;
     for _ in 0..=MAX_LINKS {
@@ -88,13 +95,38 @@ fn resolve(path: &Path) -> Result<(PathBuf, Option<Permissions>)> {
             }
             Ok(metadata) => {
                 require_regular(&metadata)?;
-                return Ok((target, Some(metadata.permissions())));
+                return Ok((target, Some(metadata)));
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((target, None)),
             Err(error) => return Err(failed()(error)),
         }
     }
     Err(Error::invalid("its symbolic links form a loop"))
+}
+
+/// Gives a new file the group and mode of the one that it replaces, and its owner if this process may.
+#[cfg(unix)]
+fn inherit_access(file: &File, old: &Metadata) -> Result<()> {
+    use std::os::unix::fs::{MetadataExt, fchown};
+
+    let has_group = file.metadata().is_ok_and(|new| new.gid() == old.gid());
+    let does_group_matter = (old.mode() >> 3) & 0o7 != old.mode() & 0o7;
+    if !has_group
+        && let Err(error) = fchown(file, None, Some(old.gid()))
+        && does_group_matter
+    {
+        let failed = format!("cannot give the new file the old one's group, {}", old.gid());
+        return Err(Error::io(&failed)(error));
+    }
+    // File systems without modes refuse, harmlessly. So does the system if a user gives a file away.
+    _ = file.set_permissions(old.permissions());
+    _ = fchown(file, Some(old.uid()), None);
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn inherit_access(_: &File, _: &Metadata) -> Result<()> {
+    Ok(())
 }
 
 fn ends_with_separator(path: &Path) -> bool {
@@ -107,14 +139,13 @@ fn is_unsupported(error: &io::Error) -> bool {
 }
 
 #[cfg_attr(not(unix), expect(unused_variables))]
-fn create_locked(folder: &Path, permissions: Option<&Permissions>) -> io::Result<(File, PathBuf)> {
+fn create_locked(folder: &Path, is_private: bool) -> io::Result<(File, PathBuf)> {
     let mut options = File::options();
     options.write(true).create_new(true);
     #[cfg(unix)]
-    if let Some(permissions) = permissions {
-        // A private file's successor is private from its first moment.
-        use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-        options.mode(permissions.mode());
+    if is_private {
+        // Until it has the old file's group and mode, nobody else may open it.
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     }
     for _ in 0..MAX_ATTEMPTS {
         let path = folder.join(format!("{PREFIX}{:0RANDOM_DIGITS$x}{SUFFIX}", random()));

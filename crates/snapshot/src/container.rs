@@ -1,10 +1,11 @@
 //! The safetensors layer: a length, a JSON header, and the tensors' data end to end.
 //!
-//! The `safetensors` crate parses, writes and validates the tensors' entries. The map around them
-//! is handled here, because the crate's drops a repeated name silently, writes its metadata in
-//! random order, and wants the whole file in memory to check its length.
+//! The `safetensors` crate writes the tensors' entries and checks that they tile the data. The rest
+//! is done here, because the crate drops a repeated name silently, writes its metadata in random
+//! order, wants the whole file in memory to check its length, and does not say which entry is at fault.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use safetensors::SafeTensorError;
@@ -12,10 +13,12 @@ use safetensors::tensor::{Metadata as Layout, TensorInfo as Record};
 use serde::de::{self, MapAccess, Visitor};
 use serde::ser::{SerializeMap, Serializer};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
+use crate::error::Quoted;
 use crate::storage::Storage;
 use crate::tensor::zeroed;
-use crate::{DType, Error, ErrorKind, Result, TensorInfo, foreign};
+use crate::{DType, Error, ErrorKind, Result, TensorInfo, foreign, manifest};
 
 pub(crate) type Metadata = BTreeMap<String, String>;
 
@@ -26,7 +29,7 @@ const MAX_HEADER: u64 = 100_000_000;
 /// The size of the header's length, and the alignment of the data.
 const PREFIX: usize = 8;
 
-#[derive(Default)]
+/// A header to write.
 struct Header {
     metadata: Metadata,
     records: Vec<(String, Record)>,
@@ -81,7 +84,7 @@ impl HeaderText {
     }
 
     /// The metadata alone, which a newer format keeps readable whatever else it changes.
-    pub(crate) fn metadata(&self) -> Option<Metadata> {
+    fn metadata(&self) -> Option<Metadata> {
         #[derive(Deserialize)]
         struct OnlyMetadata {
             __metadata__: Metadata,
@@ -91,19 +94,30 @@ impl HeaderText {
     }
 
     /// The metadata, and each tensor with its position in the file.
-    pub(crate) fn parse(&self) -> Result<(Metadata, Vec<(TensorInfo, u64)>)> {
-        let mut header: Header = serde_json::from_slice(&self.json)
-            .map_err(|error| Error::damaged(format!("the header cannot be parsed: {error}")))?;
-        let data_start = (PREFIX + self.json.len()) as u64;
-        let tensors = (header.records.iter())
-            .map(|(name, record)| {
-                let position = data_start.saturating_add(record.data_offsets.0 as u64);
-                Ok((describe(name, record)?, position))
-            })
-            .collect::<Result<_>>()?;
+    pub(crate) fn parse(self) -> Result<(Metadata, Vec<(TensorInfo, u64)>)> {
+        self.parse_this_format().or_else(|error| {
+            // What looks like damage may be a feature of a newer format.
+            manifest::refuse_newer_format(&self.metadata().unwrap_or_default())?;
+            Err(error)
+        })
+    }
 
-        header.records.sort_by_key(|(_, r)| r.data_offsets);
-        let layout = Layout::new(None, header.records).map_err(|error| match error {
+    fn parse_this_format(&self) -> Result<(Metadata, Vec<(TensorInfo, u64)>)> {
+        let Parsed { metadata, entries, .. } = Parsed::from_json(&self.json)?;
+        let metadata = strings(metadata)?;
+        let data_start = (PREFIX + self.json.len()) as u64;
+        let mut tensors = Vec::with_capacity(entries.len());
+        let mut records = Vec::with_capacity(entries.len());
+        for (name, entry) in entries {
+            let info = entry.describe(&name, &metadata).map_err(|error| error.in_tensor(&name))?;
+            let Entry { shape, data_offsets, .. } = entry;
+            records
+                .push((name, Record { dtype: info.dtype().to_safetensors(), shape, data_offsets }));
+            tensors.push((info, data_start.saturating_add(data_offsets.0 as u64)));
+        }
+
+        records.sort_by_key(|(_, record)| record.data_offsets);
+        let layout = Layout::new(None, records).map_err(|error| match error {
             SafeTensorError::InvalidOffset(name) => {
                 Error::damaged("its data overlaps another tensor's, or follows a gap")
                     .in_tensor(&name)
@@ -114,11 +128,34 @@ impl HeaderText {
         let (has, needs) = (self.file_len, data_start.saturating_add(layout.data_len() as u64));
         let sizes = format!("the file has {has} bytes, but its header describes {needs}");
         match has.cmp(&needs) {
-            std::cmp::Ordering::Less => Err(Error::truncated(sizes)),
-            std::cmp::Ordering::Greater => Err(Error::damaged(sizes)),
-            std::cmp::Ordering::Equal => Ok((header.metadata, tensors)),
+            Ordering::Less => Err(Error::truncated(sizes)),
+            Ordering::Greater => Err(forbidden(match has - needs {
+                1 => format!("1 extra byte follows the last tensor: {sizes}"),
+                extra => format!("{extra} extra bytes follow the last tensor: {sizes}"),
+            })),
+            Ordering::Equal => Ok((metadata, tensors)),
         }
     }
+}
+
+/// What a careless writer is likelier to have caused than a failing disk.
+fn forbidden(what: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Damaged, format!("not valid safetensors: {what}"))
+}
+
+fn strings(metadata: BTreeMap<String, Value>) -> Result<Metadata> {
+    let entries = metadata.into_iter().map(|(key, value)| {
+        let found = match value {
+            Value::String(text) => return Ok((key, text)),
+            Value::Null => "null",
+            Value::Bool(_) => "a boolean",
+            Value::Number(_) => "a number",
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a map",
+        };
+        Err(forbidden(format!("the metadata entry {} is {found}, not a string", Quoted(&key))))
+    });
+    entries.collect()
 }
 
 /// The header's length once it is known to fit the limit and the file, or what the file is instead.
@@ -158,18 +195,6 @@ fn header_len(start: &[u8], file_len: u64) -> Result<usize> {
     }
 }
 
-fn describe(name: &str, record: &Record) -> Result<TensorInfo> {
-    let Record { dtype, shape, .. } = record;
-    let (start, end) = record.data_offsets;
-    DType::from_safetensors(*dtype)
-        .and_then(|dtype| TensorInfo::new(name, dtype, shape).ok())
-        .filter(|info| end.checked_sub(start) == Some(info.byte_len()))
-        .ok_or_else(|| {
-            Error::damaged(format!("{dtype} {shape:?} does not fit bytes {start} to {end}"))
-                .in_tensor(name)
-        })
-}
-
 impl Serialize for Header {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -181,31 +206,81 @@ impl Serialize for Header {
     }
 }
 
-impl<'de> Deserialize<'de> for Header {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+/// A tensor's entry as the file has it.
+#[derive(Deserialize)]
+#[serde(expecting = "a map with dtype, shape and data_offsets")]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (usize, usize),
+}
+
+impl Entry {
+    fn describe(&self, name: &str, metadata: &Metadata) -> Result<TensorInfo> {
+        let Self { dtype, shape, data_offsets: (start, end) } = self;
+        let dtype = DType::named(dtype).ok_or_else(|| {
+            let unknown = format!("its dtype {} is unknown to this release", Quoted(dtype));
+            match manifest::is_snapshot(metadata) {
+                true => Error::new(
+                    ErrorKind::Damaged,
+                    format!("{unknown}: the header is damaged, or a newer release wrote it"),
+                ),
+                false => Error::new(ErrorKind::UnknownType, unknown),
+            }
+        })?;
+        (TensorInfo::new(name, dtype, shape).ok())
+            .filter(|info| end.checked_sub(*start) == Some(info.byte_len()))
+            .ok_or_else(|| {
+                Error::damaged(format!("{dtype} {shape:?} does not fit bytes {start} to {end}"))
+            })
     }
 }
 
-impl<'de> Visitor<'de> for Header {
-    type Value = Self;
+/// A header as far as it has been parsed.
+#[derive(Default)]
+struct Parsed {
+    metadata: BTreeMap<String, Value>,
+    entries: Vec<(String, Entry)>,
+    /// The name whose value could not be parsed.
+    failed_at: Option<String>,
+}
+
+impl Parsed {
+    fn from_json(json: &[u8]) -> Result<Self> {
+        let mut parsed = Self::default();
+        let mut parser = serde_json::Deserializer::from_slice(json);
+        let Err(error) = parser.deserialize_map(&mut parsed).and_then(|()| parser.end()) else {
+            return Ok(parsed);
+        };
+        let damaged = |part| Error::damaged(format!("{part} cannot be parsed: {error}"));
+        Err(match parsed.failed_at.as_deref() {
+            None => damaged("the header"),
+            Some(METADATA_KEY) => damaged("the header's metadata"),
+            Some(name) => damaged("its entry in the header").in_tensor(name),
+        })
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Parsed {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map from names to tensors")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut seen = std::collections::HashSet::new();
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut seen = HashSet::new();
         while let Some(name) = map.next_key::<String>()? {
             if !seen.insert(name.clone()) {
-                return Err(de::Error::custom(format!("{name:?} appears twice")));
+                return Err(de::Error::custom(format!("{} appears twice", Quoted(&name))));
             }
-            if name == METADATA_KEY {
-                self.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
+            let read = if name == METADATA_KEY {
+                map.next_value::<Option<_>>().map(|read| self.metadata = read.unwrap_or_default())
             } else {
-                self.records.push((name, map.next_value()?));
-            }
+                map.next_value().map(|entry| self.entries.push((name.clone(), entry)))
+            };
+            read.inspect_err(|_| self.failed_at = Some(name))?;
         }
-        Ok(self)
+        Ok(())
     }
 }

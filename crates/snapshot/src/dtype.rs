@@ -22,9 +22,9 @@ macro_rules! dtypes {
                 }
             }
 
-            pub(crate) fn from_safetensors(dtype: safetensors::Dtype) -> Option<Self> {
-                match dtype {
-                    $(safetensors::Dtype::$theirs => Some(Self::$ours),)*
+            pub(crate) fn named(name: &str) -> Option<Self> {
+                match name {
+                    $(stringify!($theirs) => Some(Self::$ours),)*
                     _ => None,
                 }
             }

@@ -38,6 +38,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The caller's own function failed. Its error is the [`source`](std::error::Error::source).
     Callback,
+    /// A plain safetensors file has an element type that this release does not know.
+    UnknownType,
 }
 
 /// A failure, with a message that names the file, the tensor and the cause.
@@ -127,7 +129,7 @@ impl fmt::Display for Error {
             write!(f, "{}: ", Printable(&path.to_string_lossy()))?;
         }
         if let Some(tensor) = &self.tensor {
-            write!(f, "tensor {tensor:?}: ")?;
+            write!(f, "tensor {}: ", Quoted(tensor))?;
         }
         Printable(&self.message).fmt(f)
     }
@@ -144,9 +146,24 @@ struct Printable<'a>(&'a str);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => write!(f, "{c}"),
-            _ => write!(f, "{}", c.escape_debug()),
-        })
+        escape(self.0, &['"', '\'', '\\'], f)
     }
+}
+
+/// A name in quotes. `Debug` would also escape the combining marks that Hindi and Thai are written with.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("\"")?;
+        escape(self.0, &['\''], f)?;
+        f.write_str("\"")
+    }
+}
+
+fn escape(text: &str, spared: &[char], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    text.split_inclusive(spared).try_for_each(|piece| {
+        let (escaped, kept) = piece.split_at(piece.trim_end_matches(spared).len());
+        write!(f, "{}{kept}", escaped.escape_debug())
+    })
 }

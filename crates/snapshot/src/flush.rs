@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::mpsc;
 use std::{panic, thread};
 
+use crate::system::with_signals_blocked;
 use crate::{Error, Result};
 
 /// The bytes between two requests to flush. A file of fewer than two such parts is flushed only at its end.
@@ -21,7 +22,8 @@ pub(crate) fn while_writing(
     thread::scope(|scope| {
         let (requests, pending) = mpsc::sync_channel(1);
         let flush = move || pending.into_iter().try_for_each(|()| file.sync_data());
-        let Ok(flusher) = thread::Builder::new().spawn_scoped(scope, flush) else {
+        let builder = thread::Builder::new().name("polyblas-flush".into());
+        let Ok(flusher) = with_signals_blocked(|| builder.spawn_scoped(scope, flush)) else {
             return write(&mut |_| ());
         };
         let mut parts = 0;

@@ -5,6 +5,8 @@ use std::{mem, process, thread};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use crate::system::with_signals_blocked;
+
 /// A thread that starts when it is first needed, and ends when this is dropped.
 #[derive(Debug)]
 pub(crate) struct Helper {
@@ -21,8 +23,10 @@ impl Helper {
 
     /// Runs `work` on this thread, and at the same time on the helper unless that is busy or missing.
     pub(crate) fn share(&self, work: impl Fn() + Sync) {
-        let is_here = self.process == process::id();
-        match is_here.then(|| self.pool.get_or_init(start).as_ref()?.try_lock().ok()).flatten() {
+        // While one of rayon's threads waits for a scope, it runs its program's other tasks, under any lock it holds.
+        let may_wait =
+            self.process == process::id() && rayon_core::current_thread_index().is_none();
+        match may_wait.then(|| self.pool.get_or_init(start).as_ref()?.try_lock().ok()).flatten() {
             None => work(),
             Some(pool) => pool.in_place_scope(|scope| {
                 scope.spawn(|_| work());
@@ -35,7 +39,7 @@ impl Helper {
 fn start() -> Option<Mutex<ThreadPool>> {
     thread::available_parallelism().ok().filter(|cores| cores.get() > 1)?;
     let builder = ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "polyblas-read".into());
-    builder.build().ok().map(Mutex::new)
+    with_signals_blocked(|| builder.build()).ok().map(Mutex::new)
 }
 
 impl Drop for Helper {

@@ -30,7 +30,7 @@
 //! - **A file is replaced, never changed.** A save fills a temporary file and renames it. A lock
 //!   on that file tells a live save from a killed one, whose remains the next save removes.
 //! - **Files are read, not mapped.** A mapping would turn a failing disk into a signal, and could
-//!   not serve misaligned data. The crate has no `unsafe` code.
+//!   not serve misaligned data. The only `unsafe` code is two system calls that touch no data.
 //! - **A migration edits the list of tensors, not their data.** Each tensor remembers how it
 //!   derives from a stored one, and that work is done when it is loaded.
 //!
@@ -39,7 +39,7 @@
 //! `complex` (`num_complex::Complex32`) and `float8` (`float8::F8E4M3` and `F8E5M2`) make those
 //! types [`Element`]s. Both are on by default.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(target_endian = "big")]
 compile_error!("polyblas-snapshot needs a little-endian target");
@@ -61,6 +61,7 @@ mod source;
 mod statistics;
 mod storage;
 mod summary;
+mod system;
 mod tensor;
 mod writer;
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::checksum::{Digest, Hasher};
 use crate::container::Metadata;
+use crate::error::Quoted;
 use crate::{Error, ErrorKind, Result, TensorInfo};
 
 /// The version of the format that this crate writes, and the newest that it reads.
@@ -64,7 +65,7 @@ impl Manifest {
     /// `None` for a plain safetensors file. One entry of ours is enough to demand them all, so
     /// damage to a key cannot turn a checked file into an unchecked one.
     pub(crate) fn parse(metadata: &Metadata) -> Result<Option<Self>> {
-        if !metadata.keys().any(|key| is_reserved(key)) {
+        if !is_snapshot(metadata) {
             return Ok(None);
         }
         refuse_newer_format(metadata)?;
@@ -74,6 +75,11 @@ impl Manifest {
             schema: entry(metadata, SCHEMA_KEY, number)?,
         }))
     }
+}
+
+/// Whether polyblas wrote the file that has this metadata.
+pub(crate) fn is_snapshot(metadata: &Metadata) -> bool {
+    metadata.keys().any(|key| is_reserved(key))
 }
 
 pub(crate) fn is_reserved(key: &str) -> bool {
@@ -145,11 +151,9 @@ fn header_digest(metadata: &Metadata, mut tensors: Vec<&TensorInfo>) -> Digest {
 }
 
 fn entry<T>(metadata: &Metadata, key: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
-    let text = (metadata.get(key))
-        .ok_or_else(|| Error::damaged(format!("the metadata entry {key:?} is missing")))?;
-    parse(text).ok_or_else(|| {
-        Error::damaged(format!("the metadata entry {key:?} has the bad value {text:?}"))
-    })
+    let damaged = |why: &str| Error::damaged(format!("the metadata entry {} {why}", Quoted(key)));
+    let text = metadata.get(key).ok_or_else(|| damaged("is missing"))?;
+    parse(text).ok_or_else(|| damaged(&format!("has the bad value {}", Quoted(text))))
 }
 
 fn number(text: &str) -> Option<u32> {

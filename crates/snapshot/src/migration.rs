@@ -156,7 +156,9 @@ impl Step<'_> {
     pub fn permute(&mut self, name: &str, order: &[usize]) -> Result<()> {
         let old = self.entry(name)?;
         let (shape, size) = (old.info.shape(), element_size(&old.info)?);
-        if order.len() != shape.len() || !(0..shape.len()).all(|axis| order.contains(&axis)) {
+        let mut axes = order.to_vec();
+        axes.sort_unstable();
+        if !axes.into_iter().eq(0..shape.len()) {
             return Err(misfit(&old.info, format!("take the order of axes {order:?}")));
         }
         let new_shape: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();

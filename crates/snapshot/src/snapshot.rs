@@ -43,12 +43,7 @@ impl Snapshot {
 
     fn read(path: &Path, check: bool) -> Result<Self> {
         let storage = Storage::open(path)?;
-        let text = HeaderText::read(&storage)?;
-        let (mut metadata, tensors) = text.parse().or_else(|error| {
-            // What looks like damage may be a feature of a newer format.
-            manifest::refuse_newer_format(&text.metadata().unwrap_or_default())?;
-            Err(error)
-        })?;
+        let (mut metadata, tensors) = HeaderText::read(&storage)?.parse()?;
         let manifest = Manifest::parse(&metadata)?;
         let is_checked = check && manifest.is_some();
         if is_checked {

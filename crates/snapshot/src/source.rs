@@ -4,9 +4,11 @@
 //! natively and derives the other, so a chain holds a whole tensor only where it must.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use crate::dtype::sealed::Slots;
+use crate::error::Quoted;
 use crate::rearrange::{Permutation, Window};
 use crate::storage::{Extent, Storage};
 use crate::tensor::zeroed;
@@ -129,12 +131,17 @@ pub(crate) fn find<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Entry> {
     const SHOWN: usize = 5;
     catalog.get(name).ok_or_else(|| {
         // The names around it in order share its prefix, and so tend to be the ones meant.
-        let before = catalog.keys().take_while(|key| key.as_str() < name).count();
-        let skipped = (before.saturating_sub(SHOWN / 2)).min(catalog.len().saturating_sub(SHOWN));
-        let near: Vec<_> = catalog.keys().skip(skipped).take(SHOWN).collect();
+        let before = catalog.range::<str, _>((Unbounded, Excluded(name))).rev();
+        let after = catalog.range::<str, _>((Excluded(name), Unbounded));
+        let wanted_before = (SHOWN / 2).max(SHOWN - after.clone().take(SHOWN).count());
+        let mut near: Vec<_> = before.take(wanted_before).collect();
+        near.reverse();
+        near.extend(after.take(SHOWN - near.len()));
+        let near: Vec<_> = near.iter().map(|(name, _)| Quoted(name).to_string()).collect();
+        let names = near.join(", ");
         let message = match catalog.len() - near.len() {
-            0 => format!("not found; the snapshot has {near:?}"),
-            more => format!("not found; the snapshot has {near:?} and {more} more"),
+            0 => format!("not found; the snapshot has [{names}]"),
+            more => format!("not found; the snapshot has [{names}] and {more} more"),
         };
         Error::new(ErrorKind::NoSuchTensor, message).in_tensor(name)
     })

@@ -9,6 +9,7 @@ use std::path::Path;
 use crate::atomic::Replacement;
 use crate::checksum::{Digest, Hasher};
 use crate::container::{self, METADATA_KEY, Metadata};
+use crate::error::Quoted;
 use crate::tensor::zeroed;
 use crate::{DType, Element, Error, PIECE, Result, Sink, Snapshot, TensorInfo, flush, manifest};
 
@@ -173,13 +174,13 @@ impl<'a> Writer<'a> {
     /// Writes the snapshot, replacing any file at `path` atomically and durably.
     ///
     /// Whatever happens, `path` holds the whole old file or the whole new one. A symbolic link is
-    /// followed, and the old file's permissions are kept. The folder must exist.
+    /// followed, and the old file's mode and group are kept. The folder must exist.
     ///
     /// # Errors
     ///
-    /// A bad argument to an earlier method, a failed callback, or a failure of the file system.
-    /// The old file is then in place, unless the message says that only the flush of the folder
-    /// failed.
+    /// A bad argument to an earlier method, a failed callback, an old file that is read-only, or a
+    /// failure of the file system. The old file is then in place, unless the message says that only
+    /// the flush of the folder failed.
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         self.write(path).map_err(|error| error.in_file(path))
@@ -223,7 +224,8 @@ impl<'a> Writer<'a> {
         }
         if let Some(key) = self.metadata.keys().find(|key| manifest::is_reserved(key)) {
             return Err(Error::invalid(format!(
-                "the metadata key {key:?} is reserved, like all that start with \"polyblas.\""
+                "the metadata key {} is reserved, like all that start with \"polyblas.\"",
+                Quoted(key)
             )));
         }
         let mut names = HashSet::new();

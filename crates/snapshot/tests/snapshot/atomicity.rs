@@ -154,7 +154,7 @@ fn links_permissions_long_names_and_pipes_are_respected() {
     save_generation(&beside("latest"), 1).unwrap();
     fs::write(beside("ordinary"), "").unwrap();
     assert_eq!(mode(scratch.path.clone()), mode(beside("ordinary")));
-    for kept in [0o600, 0o666, 0o444] {
+    for kept in [0o600, 0o666, 0o640] {
         fs::set_permissions(&scratch.path, PermissionsExt::from_mode(kept)).unwrap();
         save_generation(&beside("latest"), kept).unwrap();
         assert_eq!((whole_generation(&scratch.path), mode(scratch.path.clone())), (kept, kept));

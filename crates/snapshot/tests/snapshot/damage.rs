@@ -102,7 +102,7 @@ fn a_header_length_that_spells_a_signature_still_opens() {
 
 #[test]
 fn a_header_that_lies_is_refused() {
-    use ErrorKind::{Damaged, Truncated};
+    use ErrorKind::{Damaged, Truncated, UnknownType};
     let entry = |name: &str, dtype: &str, shape: &str, offsets: &str| {
         format!(r#""{name}":{{"dtype":"{dtype}","shape":[{shape}],"data_offsets":[{offsets}]}}"#)
     };
@@ -115,7 +115,7 @@ fn a_header_that_lies_is_refused() {
         (entry("a", "F32", "2", "0,4"), Damaged, r#""a": damaged: F32 [2]"#),
         (entry("a", "U8", "4", "4,0"), Damaged, "bytes 4 to 0"),
         (entry("a", "U8", "-4", "0,4"), Damaged, "-4"),
-        (entry("a", "F\\u001b[2J", "4", "0,4"), Damaged, "F\\u{1b}[2J"),
+        (entry("a", "F\\u001b[2J", "4", "0,4"), UnknownType, "F\\u{1b}[2J"),
         (pair(entry("b\\n", "U8", "3", "1,4")), Damaged, r#""b\n": damaged: its data overlaps"#),
         (pair(entry("a", "U8", "2", "2,4")), Damaged, "appears twice"),
         (format!(r#""a":{{"x":{}"#, "[".repeat(100_000)), Damaged, "cannot be parsed"),
@@ -131,6 +131,52 @@ fn a_header_that_lies_is_refused() {
     assert_fails(with_len(100_000_001), Damaged, "100000000");
     assert_fails(with_len(100_000_000), Truncated, "ends after 5");
     assert_fails(scratch.open_bytes(&[0; 4096]), Damaged, "starts with zeros");
+}
+
+#[test]
+fn what_another_writer_got_wrong_is_named() {
+    use ErrorKind::{Damaged, UnknownType};
+    let open = |metadata: &str, dtype: &str, len: usize| {
+        let tensor = format!(r#"{{"dtype":"{dtype}","shape":[1],"data_offsets":[0,1]}}"#);
+        let header = format!(r#"{{"w":{tensor},"__metadata__":{metadata}}}"#);
+        Scratch::new().open_bytes(&handmade(&header, &vec![0; len]))
+    };
+    assert!(open("null", "U8", 1).unwrap().metadata().is_empty());
+    let cases = [
+        (open("{}", "I4", 1), UnknownType, r#"tensor "w": its dtype "I4" is unknown"#),
+        (open(r#"{"a":"","epoch":7}"#, "U8", 1), Damaged, r#""epoch" is a number, not a string"#),
+        (open(r#"{"args":{"lr":1}}"#, "U8", 1), Damaged, r#""args" is a map"#),
+        (open(r#"{"seed":null}"#, "U8", 1), Damaged, r#""seed" is null"#),
+        (open("{}", "U8", 2), Damaged, "1 extra byte follows the last tensor"),
+        (open("{}", "U8", 65), Damaged, "64 extra bytes follow the last tensor"),
+    ];
+    for (opened, kind, words) in cases {
+        assert!(!assert_fails(opened, kind, words).to_string().contains("damaged"));
+    }
+    assert_fails(open("[]", "U8", 1), Damaged, "the header's metadata cannot be parsed");
+    assert_fails(open(r#"{"polyblas.format":"1"}"#, "I4", 1), Damaged, r#"dtype "I4""#);
+    let no_shape = Scratch::new().open_bytes(&handmade(r#"{"w":{"dtype":"U8"}}"#, &[]));
+    assert_eq!(assert_fails(no_shape, Damaged, "missing field `shape`").tensor(), Some("w"));
+}
+
+#[test]
+fn an_absent_name_is_shown_its_neighbours() {
+    let names = ["b", "d", "f", "h", "j", "l", "n"];
+    let writer = names.iter().fold(Writer::new(), |writer, name| writer.tensor(name, &[], &[0u8]));
+    let scratch = Scratch::new();
+    let snapshot = scratch.round_trip(writer);
+    for (absent, first) in [("a", 0), ("c", 0), ("e", 0), ("g", 1), ("i", 2), ("m", 2), ("z", 2)] {
+        let words = format!("has {:?} and 2 more", &names[first..first + 5]);
+        assert_fails(snapshot.info(absent), ErrorKind::NoSuchTensor, &words);
+    }
+}
+
+#[test]
+fn messages_escape_what_steers_a_terminal_and_keep_combining_marks() {
+    let scratch = Scratch::new();
+    let snapshot = scratch.round_trip(Writer::new().tensor("น้ำ", &[], &[0u8]));
+    let words = r#"tensor "हिंदी's \"\u{9b}\u{202e}\u{2028}": not found; the snapshot has ["น้ำ"]"#;
+    assert_fails(snapshot.info("हिंदी's \"\u{9b}\u{202e}\u{2028}"), ErrorKind::NoSuchTensor, words);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The crate as its users see it. `ci/snapshots` runs the ignored tests.
 
+#[cfg(unix)]
+mod access;
 mod atomicity;
 mod damage;
 #[cfg(unix)]
@@ -13,3 +15,5 @@ mod python;
 mod round_trip;
 mod summaries;
 mod support;
+#[cfg(target_os = "linux")]
+mod threads;
