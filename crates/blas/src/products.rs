@@ -12,6 +12,12 @@ use crate::xerbla::{self, BadArgument};
 const ROW_MAJOR: c_int = 101;
 pub(crate) const COL_MAJOR: c_int = 102;
 
+const NO_TRANS: c_int = 111;
+const TRANS: c_int = 112;
+const CONJ_TRANS: c_int = 113;
+/// OpenBLAS's addition, which is `R` in Fortran.
+const CONJ_NO_TRANS: c_int = 114;
+
 /// A transposition argument.
 #[derive(Clone, Copy)]
 pub(crate) struct Transpose {
@@ -23,14 +29,18 @@ pub(crate) struct Transpose {
 impl Transpose {
     #[inline(always)]
     pub fn cblas(given: c_int) -> Self {
-        let transposes = matches!(given, 111..=113).then_some(given != 111);
+        let transposes = match given {
+            NO_TRANS | CONJ_NO_TRANS => Some(false),
+            TRANS | CONJ_TRANS => Some(true),
+            _ => None,
+        };
         Self { given, transposes }
     }
 
     #[inline(always)]
     pub fn fortran(letter: c_char) -> Self {
         let transposes = match letter.to_ne_bytes()[0].to_ascii_uppercase() {
-            b'N' => Some(false),
+            b'N' | b'R' => Some(false),
             b'T' | b'C' => Some(true),
             _ => None,
         };
@@ -129,7 +139,8 @@ impl<T: Scalar> Gemm<T> {
     }
 
     /// # Safety
-    /// If the arguments are legal, the pointers must hold the matrices that BLAS would read and write.
+    /// If the arguments are legal, the pointers must hold the matrices that BLAS would read and write. What it would
+    /// not read may be uninitialised: C if beta is zero, and A and B if alpha is.
     #[inline(always)]
     pub unsafe fn run(self, interface: Interface) {
         let routine = Routine::new::<T>(Kind::Gemm, interface);
@@ -141,7 +152,8 @@ impl<T: Scalar> Gemm<T> {
         if self.m == 0 || self.n == 0 || !has_product && self.beta.is_one() {
             return;
         }
-        // SAFETY: the caller's promise. Like BLAS, the engine does not read A and B if alpha is zero.
+        // SAFETY: the layouts address just BLAS's elements. A view makes no reference to them, and allows what the op
+        // does not read to be uninitialised. Like BLAS, gemm reads neither A and B if alpha is zero, nor C if beta is.
         runtime::run(
             routine,
             #[inline(always)]
@@ -208,7 +220,7 @@ impl<T: Scalar> Gemv<T> {
         if self.alpha.is_zero() && self.beta.is_one() {
             return;
         }
-        // SAFETY: the caller's promise. Like BLAS, the engine does not read A and x if alpha is zero.
+        // SAFETY: as in a gemm whose B is x and whose C is y.
         runtime::run(
             routine,
             #[inline(always)]

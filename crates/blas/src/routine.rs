@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use polyblas::{DType, Scalar};
+use polyblas::Scalar;
+use polyblas::backend::exhaustive::Float;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -31,7 +32,14 @@ impl Routine {
 
     #[inline]
     pub fn new<T: Scalar>(kind: Kind, interface: Interface) -> Self {
-        Self(kind as usize * 4 + usize::from(T::DTYPE == DType::F64) * 2 + interface as usize)
+        let precision = const {
+            match T::FLOAT {
+                Float::F32 => 0,
+                Float::F64 => 1,
+                Float::F16 | Float::Bf16 => panic!("no routine is exported for this type"),
+            }
+        };
+        Self(kind as usize * 4 + precision * 2 + interface as usize)
     }
 
     pub fn from_index(index: usize) -> Self {

@@ -54,7 +54,8 @@ impl<T> Vector<T> {
     }
 
     /// # Safety
-    /// The elements must be writable, and not be used otherwise during `'a`.
+    /// The elements must be writable, and not be used otherwise during `'a`. They may be uninitialised if the op that
+    /// gets the view does not read them.
     #[inline(always)]
     pub unsafe fn output<'a>(self) -> Result<MatMut<'a, T>> {
         let layout = VecLayout::new(self.len, self.stride)?;
@@ -77,7 +78,7 @@ impl<T: Scalar> Pair<T> {
     }
 
     /// # Safety
-    /// x must be readable, and y writable.
+    /// x must be readable, and y writable. y may be uninitialised.
     #[inline(always)]
     pub unsafe fn copy(self, interface: Interface) {
         if self.x.first == self.y.first && self.x.stride == self.y.stride {

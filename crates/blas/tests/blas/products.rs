@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use polyblas_blas::*;
@@ -10,6 +11,7 @@ const ROW: i32 = 101;
 const COL: i32 = 102;
 const PLAIN: i32 = 111;
 const TRANS: i32 = 112;
+const CONJ_PLAIN: i32 = 114;
 const NAN: f32 = f32::NAN;
 
 thread_local!(static REPORTS: RefCell<Vec<(String, i32)>> = const { RefCell::new(Vec::new()) });
@@ -66,6 +68,29 @@ fn so_does_gemm_without_gaps() {
         unsafe { cblas_sgemm(layout, ta, tb, 2, 2, 3, 1.0, a, lda, b, ldb, 0.0, out, 2) };
         assert_eq!(c[..], dense(stored(&[[321.0, 2.0], [654.0, 5.0]], is_row)), "{case}");
     }
+}
+
+#[test]
+fn a_conjugate_without_a_transpose_is_the_matrix_and_outputs_may_be_uninitialised() {
+    let (a, b) = ([1.0f32, 2.0, 3.0, 4.0], [1.0f32, 10.0, 100.0, 1000.0]);
+    let (a, b, r) = (a.as_ptr(), b.as_ptr(), c"r".as_ptr());
+    fn written<const N: usize>(write: impl Fn(*mut f32)) -> [f32; N] {
+        let mut output = MaybeUninit::<[f32; N]>::uninit();
+        write(output.as_mut_ptr().cast());
+        unsafe { output.assume_init() }
+    }
+    let products = [
+        written(|c| unsafe {
+            cblas_sgemm(COL, CONJ_PLAIN, CONJ_PLAIN, 2, 2, 2, 1.0, a, 2, b, 2, 0.0, c, 2);
+        }),
+        written(|c| unsafe { sgemm_(r, r, &2, &2, &2, &1.0, a, &2, b, &2, &0.0, c, &2) }),
+    ];
+    assert_eq!(products, [[31.0, 42.0, 3100.0, 4200.0]; 2]);
+    let vectors = [
+        written(|y| unsafe { cblas_sgemv(COL, CONJ_PLAIN, 2, 2, 1.0, a, 2, b, 1, 0.0, y, 1) }),
+        written(|y| unsafe { sgemv_(r, &2, &2, &1.0, a, &2, b, &1, &0.0, y, &1) }),
+    ];
+    assert_eq!(vectors, [[31.0, 42.0]; 2]);
 }
 
 #[test]

@@ -189,10 +189,10 @@ class Programs(Preloaded):
         done = self.run_preloaded(BUILT / "linked", "bad-argument", LD_PRELOAD="")
         self.assertEqual(done.stdout, "handled cblas_sgemm 9\ndone\n")
 
-    def test_only_the_routines_are_exported(self):
-        names = ("gemm", "gemv", "copy", "scal", "axpy", "dot")
-        stems = [p + name for p in "sd" for name in names]
-        expected = [f"cblas_{stem}" for stem in stems] + [f"{stem}_" for stem in stems]
+    def test_the_released_symbols_are_exported_and_no_others(self):
+        # A new routine is added here, not to the list of the release.
+        added = []
+        expected = (HERE / "symbols-0.1.0.txt").read_text().split() + added
         for library in (OnRust.library, OnMkl.library):
             command = ["nm", "--dynamic", "--defined-only", "--just-symbols", library]
             symbols = subprocess.check_output(command, text=True).split()
