@@ -1,19 +1,14 @@
-//! `polyblas inspect`
+//! One file's versions and tensors, as a table or as a JSON object.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 
-use polyblas_snapshot::{Checksum, ErrorKind, Snapshot, Statistics, Summary, TensorInfo};
+use polyblas_snapshot::{Checksum, Snapshot, Statistics, Summary, TensorInfo};
 use serde::Serialize;
 
+use super::{failure, refuse_tensors};
 use crate::failure::{Failure, Status};
-use crate::output::{Align, Output, Progress, Table, counted, printable, quoted, units};
-
-#[derive(clap::Args)]
-pub struct Inspect {
-    /// A snapshot, or any safetensors file
-    pub file: PathBuf,
-}
+use crate::output::{Align, Output, Progress, Table, counted, printable, units};
 
 #[derive(Serialize)]
 struct Contents<'a> {
@@ -29,7 +24,7 @@ struct Contents<'a> {
 #[derive(Serialize)]
 struct Tensor<'a> {
     name: &'a str,
-    dtype: String,
+    dtype: &'static str,
     shape: &'a [usize],
     bytes: usize,
     mean: Option<f64>,
@@ -49,7 +44,7 @@ impl<'a> Tensor<'a> {
         let statistics = summary.statistics();
         Self {
             name: info.name(),
-            dtype: info.dtype().to_string(),
+            dtype: info.dtype().name(),
             shape: info.shape(),
             bytes: info.byte_len(),
             mean: statistics.and_then(Statistics::mean),
@@ -74,7 +69,7 @@ impl<'a> Tensor<'a> {
         let counts = [self.nan, self.positive_infinity, self.negative_infinity]
             .map(|count| count.map(|count| count.to_string()));
         let numbers = statistics.into_iter().chain(counts);
-        [printable(self.name), self.dtype.clone(), shape]
+        [printable(self.name), self.dtype.to_owned(), shape]
             .into_iter()
             .chain(numbers.map(|number| number.unwrap_or_else(|| "-".to_owned())))
             .chain([self.checksum.replace(MISMATCH, "MISMATCH")])
@@ -82,10 +77,13 @@ impl<'a> Tensor<'a> {
     }
 }
 
-pub fn run(args: &Inspect, out: &mut Output) -> Result<(), Failure> {
-    let snapshot = Snapshot::open(&args.file).map_err(|error| failure(&error, Status::Input))?;
-    let file = args.file.to_string_lossy();
-    let bytes: u64 = snapshot.tensors().map(|info| info.byte_len() as u64).sum();
+pub fn bytes(snapshot: &Snapshot) -> u64 {
+    snapshot.tensors().map(|info| info.byte_len() as u64).sum()
+}
+
+/// Fails if a tensor cannot be read, or fails its checksum.
+pub fn show(path: &Path, snapshot: &Snapshot, out: &mut Output) -> Result<(), Failure> {
+    let (file, bytes) = (path.to_string_lossy(), bytes(snapshot));
     out.line(format_args!("{}: {snapshot}", printable(&file)));
     for (key, value) in snapshot.metadata() {
         out.line(format_args!("  {} = {}", printable(key), printable(value)));
@@ -94,7 +92,7 @@ pub fn run(args: &Inspect, out: &mut Output) -> Result<(), Failure> {
     out.line(format_args!("{count}, {}", units::bytes(bytes)));
     out.flush();
 
-    let tensors = summarise(&snapshot, bytes)?;
+    let tensors = summarise(snapshot, bytes)?;
     out.json(&Contents {
         file: &file,
         format: snapshot.format(),
@@ -104,22 +102,12 @@ pub fn run(args: &Inspect, out: &mut Output) -> Result<(), Failure> {
         metadata: snapshot.metadata(),
         tensors: &tensors,
     });
-    if !tensors.is_empty() {
+    if !tensors.is_empty() && !out.is_json() {
         out.line("");
         out.table(&table(&tensors));
     }
     let damaged = tensors.iter().filter(|tensor| tensor.checksum == MISMATCH);
-    let names: Vec<String> = damaged.map(|tensor| quoted(tensor.name)).collect();
-    if names.is_empty() {
-        return Ok(());
-    }
-    let message = format!(
-        "{}: damaged: the checksum fails for {}: {}",
-        printable(&file),
-        counted(names.len() as u64, "tensor"),
-        names.join(", ")
-    );
-    Err(Failure::new(Status::Wrong, message))
+    refuse_tensors(path, "damaged: the checksum fails for", damaged.map(|tensor| tensor.name))
 }
 
 fn summarise(snapshot: &Snapshot, bytes: u64) -> Result<Vec<Tensor<'_>>, Failure> {
@@ -152,15 +140,4 @@ fn table(tensors: &[Tensor<'_>]) -> Table {
         table.row(tensor.cells());
     }
     table
-}
-
-/// A file that will not open is bad input, but one that fails halfway is not: the caller says which this is.
-fn failure(error: &polyblas_snapshot::Error, of_io: Status) -> Failure {
-    let status = match error.kind() {
-        _ if error.is_damage() => Status::Wrong,
-        ErrorKind::Io(_) => of_io,
-        ErrorKind::OutOfMemory => Status::Other,
-        _ => Status::Input,
-    };
-    Failure::new(status, error.to_string())
 }
