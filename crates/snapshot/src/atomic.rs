@@ -33,7 +33,7 @@ pub(crate) struct Replacement {
 impl Replacement {
     pub(crate) fn begin(path: &Path) -> Result<Self> {
         let (target, old) = resolve(path)?;
-        // A rename needs leave to write the folder alone.
+        // The rename would not refuse: it needs only a writable folder.
         if old.as_ref().is_some_and(|old| old.permissions().readonly() || is_write_denied(&target))
         {
             let refusal = io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only");
