@@ -1,5 +1,6 @@
 //! The matrix product: one call of cuBLAS, with a copy before or a kernel after for what it cannot do.
 
+use polyblas_backend::exhaustive::{FactorType, Float};
 use polyblas_backend::{
     Args, BiasAxis, DType, Decline, Element, Gemm, Kernel, MatLayout, Result, Value, bf16, f16,
 };
@@ -75,18 +76,22 @@ fn factors<'a, T: Element>(
     args: &Args<'_, Gemm, T>,
 ) -> Result<[Matrices<'a>; 2]> {
     let op = args.op();
-    let a = match op.a_type() {
-        Some(DType::F16) => gpu.region(args.a_as::<f16>()?),
-        Some(_) => gpu.region(args.a_as::<bf16>()?),
-        None => gpu.region(args.a()?),
+    let [a_type, b_type] = op.factor_types();
+    let a = match a_type {
+        FactorType::F16 => gpu.region(args.a_as::<f16>()?),
+        FactorType::Bf16 => gpu.region(args.a_as::<bf16>()?),
+        FactorType::Own => gpu.region(args.a()?),
     }?;
-    let b = match op.b_type() {
-        Some(DType::F16) => stored_b::<T, f16>(gpu, args),
-        Some(_) => stored_b::<T, bf16>(gpu, args),
-        None => stored_b::<T, T>(gpu, args),
+    let b = match b_type {
+        FactorType::F16 => stored_b::<T, f16>(gpu, args),
+        FactorType::Bf16 => stored_b::<T, bf16>(gpu, args),
+        FactorType::Own => stored_b::<T, T>(gpu, args),
     }?;
+    let is_supported = match a.float()? {
+        Float::F32 | Float::F64 | Float::F16 => true,
+        Float::Bf16 => gpu.device.properties().has_bf16_and_tf32(),
+    };
     // Widening is exact, where narrowing f32 activations to the weights' type would not be.
-    let is_supported = a.dtype() != DType::Bf16 || gpu.device.properties().has_bf16_and_tf32();
     let dtype = if a.dtype() == b.dtype() && is_supported { a.dtype() } else { T::Scalar::DTYPE };
     let b = match op.b_is_packed() {
         true => unpacked(gpu, b, op.n(), dtype),

@@ -4,8 +4,9 @@
 //!
 //! # Design
 //!
-//! - The driver and cuBLAS, of CUDA 12 or 13, load at run time through cudarc. cudarc panics on a missing library or
-//!   symbol, so every one is looked up before the first call.
+//! - The driver and cuBLAS, of CUDA 12 or 13, load at run time, and every function is looked up before the first call.
+//!   The bindings are this crate's own. cudarc's hold one cuBLAS for the process, chosen by file name alone, and do not
+//!   build beside an `nvcc` that is newer than they are.
 //! - A backend has one stream in its device's primary context, which it makes current only for the length of a call.
 //!   Calls queue work and return; dot, stats, transfers and `synchronize` wait.
 //! - Every layout, type and option runs on the device. What cuBLAS cannot address is copied to scratch first, and what
@@ -21,9 +22,10 @@ mod runtime;
 use std::fmt;
 use std::sync::Arc;
 
+use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{
-    Axpy, Backend, BackendInfo, CopyOp, Dot, Element, Error, ErrorKind, Features, Fill, Gemm,
-    Memory, Ops, Plan, Planned, PoolBackward, PoolForward, Result, Scal, StatsOp, bf16, f16,
+    Backend, BackendInfo, Element, Error, ErrorKind, Memory, Ops, Plan, Result, every_op,
+    every_type,
 };
 
 use crate::runtime::{Choice, Device, DeviceMemory};
@@ -40,8 +42,8 @@ pub struct CudaBackend {
 }
 
 impl CudaBackend {
-    /// The backend on the first device that can be used. It passes over those that are too old, or held by another
-    /// process in exclusive mode.
+    /// The backend on the first device that can be used. It passes over those that are too old for the kernels
+    /// or for the cuBLAS that is installed, or are held by another process in exclusive mode.
     pub fn load() -> Result<Self> {
         Self::open(Choice::First)
     }
@@ -62,8 +64,8 @@ impl CudaBackend {
     }
 
     fn open(choice: Choice) -> Result<Self> {
-        let device = Device::open(choice)
-            .map_err(|error| Error::new(ErrorKind::BackendUnavailable, error))?;
+        let device =
+            choice.open().map_err(|error| Error::new(ErrorKind::BackendUnavailable, error))?;
         Ok(Self { memory: DeviceMemory(Arc::new(device)) })
     }
 
@@ -78,18 +80,10 @@ impl fmt::Debug for CudaBackend {
     }
 }
 
-macro_rules! element_types {
-    ($($type:ident),*) => {$(
-        fn $type(&self) -> Option<&dyn Ops<$type>> {
-            Some(self.device())
-        }
-    )*};
-}
-
 impl Backend for CudaBackend {
-    fn name(&self) -> &str {
-        "cuda"
-    }
+    every_type!("cuda", |self| {
+        f32 | f64 | f16 | bf16 => Some(self.device()),
+    });
 
     fn info(&self) -> BackendInfo {
         let device = self.device();
@@ -99,28 +93,15 @@ impl Backend for CudaBackend {
     fn memory(&self) -> Option<&dyn Memory> {
         Some(&self.memory)
     }
-
-    element_types!(f32, f64, f16, bf16);
-}
-
-macro_rules! on_any_layout {
-    ($($method:ident: $op:ty),*) => {$(
-        fn $method<'a>(&'a self, op: &'a $op) -> Planned<'a, $op, T> {
-            Ok(Plan::new(self, op))
-        }
-    )*};
 }
 
 impl<T: Element> Ops<T> for Device {
-    fn features(&self) -> Features {
-        let of_gemm = Features::EPILOGUE | Features::PACKED | Features::HALF_FACTORS;
-        of_gemm | Features::BATCH | Features::INDICES
-    }
-
-    fn gemm<'a>(&'a self, op: &'a Gemm) -> Planned<'a, Gemm, T> {
-        gemm::check_sizes(op).map(|()| Plan::new(self, op))
-    }
-
-    on_any_layout!(copy: CopyOp, scal: Scal, fill: Fill, axpy: Axpy, dot: Dot, stats: StatsOp);
-    on_any_layout!(pool: PoolForward, pool_backward: PoolBackward);
+    every_op!(
+        T,
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        |self, op| {
+            gemm => gemm::check_sizes(op).map(|()| Plan::new(self, op)),
+            copy | scal | fill | axpy | dot | stats | pool | pool_backward => Ok(Plan::new(self, op)),
+        }
+    );
 }

@@ -1,8 +1,8 @@
 //! Pooling and its gradient.
 
+use polyblas_backend::exhaustive::Saved;
 use polyblas_backend::{
-    Args, DType, Element, IndicesMut, Kernel, PoolBackward, PoolForward, Result, Saved,
-    TensorLayout,
+    Args, DType, Element, IndicesMut, Kernel, PoolBackward, PoolForward, Result, TensorLayout,
 };
 
 use crate::kernels::channel_order;
@@ -28,7 +28,7 @@ impl<T: Element> Kernel<PoolBackward, T> for Device {
         self.run("pool_backward", |gpu| {
             let (geometry, dy) = (args.op().geometry(), gpu.region(args.dy().ncdhw())?);
             let dx = gpu.region(args.dx().view().ncdhw())?;
-            let indices = match args.saved() {
+            let indices = match args.saved().exhaustive() {
                 Saved::Indices32(indices) => Some(gpu.region(indices.ncdhw())?),
                 Saved::Indices64(indices) => Some(gpu.region(indices.ncdhw())?),
                 // Finding each window's max once is cheaper than once for each element that it covers.
@@ -41,7 +41,7 @@ impl<T: Element> Kernel<PoolBackward, T> for Device {
                     gpu.pool(geometry, gpu.region(x.ncdhw())?, None, Some(indices))?;
                     Some(indices)
                 }
-                _ => None,
+                Saved::Nothing => None,
             };
             gpu.pool_backward(geometry, indices, dy, dx)
         })

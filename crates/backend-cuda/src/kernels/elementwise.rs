@@ -1,9 +1,10 @@
 //! Launches of the kernels in `elementwise.cu`.
 
-use polyblas_backend::{DType, Element, Result};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{Element, Result};
 
 use super::index::{Points, Source, Strided, Walk};
-use crate::runtime::{Launch, Matrices, Session};
+use crate::runtime::{Entry, Matrices, Session};
 
 const TILE: usize = 32;
 
@@ -58,13 +59,13 @@ impl Session<'_> {
     fn map(
         &mut self,
         name: &'static str,
-        dtype: DType,
+        dtype: Float,
         points: &Points<3>,
         map: Map,
     ) -> Result<()> {
-        let launch = Launch { name, dtype, width: points.width, blocks: points.blocks() };
+        let entry = Entry { name, dtype, width: points.width };
         // SAFETY: every kernel that this file names here takes a `Map`, and visits only the points of its regions.
-        unsafe { self.launch(launch, &map) }
+        unsafe { self.launch(entry, points.blocks(), &map) }
     }
 
     pub fn fill<T: Element>(&mut self, value: T, y: Matrices<'_>) -> Result<()> {
@@ -72,36 +73,36 @@ impl Session<'_> {
         // SAFETY: an element has at most 8 bytes, and no padding.
         unsafe { bits.as_mut_ptr().cast::<T>().write_unaligned(value) };
         let points = points_of(y, None, None);
-        self.map("fill", y.dtype(), &points, Map::over(&points, u64::from_ne_bytes(bits)))
+        self.map("fill", y.float()?, &points, Map::over(&points, u64::from_ne_bytes(bits)))
     }
 
     pub fn scal(&mut self, alpha: f64, y: Matrices<'_>) -> Result<()> {
         let points = points_of(y, None, None);
-        self.map("scal", y.dtype(), &points, Map::over(&points, alpha.to_bits()))
+        self.map("scal", y.float()?, &points, Map::over(&points, alpha.to_bits()))
     }
 
     pub fn axpy(&mut self, alpha: f64, x: Matrices<'_>, y: Matrices<'_>) -> Result<()> {
         let points = points_of(y, Some(x), None);
-        self.map("axpy", y.dtype(), &points, Map::over(&points, alpha.to_bits()))
+        self.map("axpy", y.float()?, &points, Map::over(&points, alpha.to_bits()))
     }
 
     pub fn finish(&mut self, finish: Finish<'_>, c: Matrices<'_>) -> Result<()> {
         let points = points_of(c, finish.product, finish.bias);
         let map = Map { relu: finish.relu.into(), ..Map::over(&points, finish.beta.to_bits()) };
-        self.map("finish", c.dtype(), &points, map)
+        self.map("finish", c.float()?, &points, map)
     }
 
     /// `y = x`, where y has the type of x or of its scalars.
     pub fn copy(&mut self, x: Matrices<'_>, y: Matrices<'_>) -> Result<()> {
-        let (dtype, mut points) = (x.dtype(), points_of(y, Some(x), None));
-        if dtype != y.dtype() {
+        let (dtype, mut points) = (x.float()?, points_of(y, Some(x), None));
+        if dtype != y.float()? {
             return self.map("expand", dtype, &points, Map::over(&points, 0));
         }
         let [to, from, _] = points.operands;
         if to.strides == [0, 0, 1] && from.strides == [0, 0, 1] {
             // SAFETY: both regions are this one run of elements, and an output overlaps no input.
             return unsafe {
-                self.copy_bytes(from.address, to.address, points.shape[2] * dtype.size())
+                self.copy_bytes(from.address, to.address, points.shape[2] * x.dtype().size())
             };
         }
         // Tiles pay when x is stored along another axis than y, and they are at least half full each way.
@@ -117,15 +118,10 @@ impl Session<'_> {
         }
     }
 
-    fn transpose(&mut self, dtype: DType, points: &Points<3>) -> Result<()> {
+    fn transpose(&mut self, dtype: Float, points: &Points<3>) -> Result<()> {
         let ([outer, middle, inner], [y, x, _]) = (points.shape, points.operands);
         let tiles = [outer, middle.div_ceil(TILE), inner.div_ceil(TILE)];
-        let launch = Launch {
-            name: "transpose",
-            dtype,
-            width: points.width,
-            blocks: tiles.iter().product(),
-        };
+        let entry = Entry { name: "transpose", dtype, width: points.width };
         let parameters = Transpose {
             tiles: Walk::over(tiles),
             middle: middle as i64,
@@ -134,6 +130,6 @@ impl Session<'_> {
             x,
         };
         // SAFETY: the kernel takes a `Transpose`, and skips the part of a tile that is outside the regions.
-        unsafe { self.launch(launch, &parameters) }
+        unsafe { self.launch(entry, tiles.iter().product(), &parameters) }
     }
 }

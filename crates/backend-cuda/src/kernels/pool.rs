@@ -4,19 +4,18 @@
 
 use std::array::from_fn;
 
+use polyblas_backend::exhaustive::{DType, Float, PoolKind};
 use polyblas_backend::{
-    ChannelOrder, DType, Layout, PoolAxis, PoolGeometry, PoolKind, Result, TensorLayout,
+    ChannelOrder, Error, ErrorKind, Layout, PoolAxis, PoolGeometry, Result, TensorLayout,
 };
 
 use super::index::{Divisor, LANES};
-use crate::runtime::{Launch, Session, THREADS, Tensor, Width};
+use crate::runtime::{Entry, Session, THREADS, Tensor, Width};
 
 /// A window with fewer taps is not worth a team's barriers.
 const FEWEST_SHARED_TAPS: usize = 32;
 /// A team grows only while each member is left with this many taps.
 const FEWEST_TAPS_EACH: usize = 4;
-/// What a multiprocessor holds at once. Fewer threads leave it waiting for memory.
-const THREADS_PER_MULTIPROCESSOR: usize = 2048;
 /// How many `f32` are in the 32 bytes that memory moves at a time.
 const SECTOR: usize = 8;
 const WARP: usize = 32;
@@ -108,7 +107,7 @@ pub(crate) fn channel_order(layout: &TensorLayout) -> ChannelOrder {
 /// One pass over the cells of x or y, in the order in which x is stored.
 struct Pass {
     parameters: Pooling,
-    dtype: DType,
+    dtype: Float,
     width: Width,
     order: ChannelOrder,
     cells: usize,
@@ -121,7 +120,7 @@ impl Pass {
         x: Tensor<'_>,
         y: Option<Tensor<'_>>,
         indices: Option<Tensor<'_>>,
-    ) -> Self {
+    ) -> Result<Self> {
         let (batch, channels, order) =
             (x.layout().shape()[0], x.layout().shape()[1], channel_order(x.layout()));
         let groups = channels.div_ceil(LANES);
@@ -150,15 +149,29 @@ impl Pass {
             },
             axes: geometry.dhw().each_ref().map(Axis::new),
             tensors: tensors.map(|tensor| tensor.map(argument).unwrap_or_default()),
-            has_long_indices: indices.is_some_and(|indices| indices.dtype() == DType::I64).into(),
-            counts_padding: (geometry.kind() == PoolKind::AvgIncludePad).into(),
+            has_long_indices: match indices.map(|indices| indices.dtype().exhaustive()) {
+                Some(DType::I64) => 1,
+                Some(DType::I32) | None => 0,
+                Some(DType::F32 | DType::F64 | DType::F16 | DType::Bf16) => {
+                    return Err(Error::new(ErrorKind::InvalidArgument, "indices must be integers"));
+                }
+            },
+            counts_padding: match geometry.kind().exhaustive() {
+                PoolKind::AvgIncludePad => 1,
+                PoolKind::AvgExcludePad | PoolKind::Max => 0,
+            },
             team: [0; 3],
             unused: 0,
         };
-        Self { parameters, dtype: x.dtype(), width, order, cells }
+        Ok(Self { parameters, dtype: x.float()?, width, order, cells })
     }
 
-    /// How many threads share a window along each axis: powers of two, whose product is at most a block.
+    fn entry(&self, name: &'static str) -> Entry {
+        Entry { name, dtype: self.dtype, width: self.width }
+    }
+
+    /// How many threads share a window along each axis: powers of two, whose product is at most a block. Teams grow
+    /// until they fill `device_threads`, since fewer threads leave the device waiting for memory.
     fn team(&self, axes: &[PoolAxis; 3], device_threads: usize) -> [usize; 3] {
         let taps = axes.map(|axis| axis.kernel.min(axis.input.div_ceil(axis.dilation)));
         let (all_taps, mut team) = (taps.iter().product::<usize>(), [1; 3]);
@@ -201,22 +214,18 @@ impl Session<'_> {
         y: Option<Tensor<'_>>,
         indices: Option<Tensor<'_>>,
     ) -> Result<()> {
-        let mut pass = Pass::new(geometry, geometry.dhw().map(|axis| axis.output), x, y, indices);
-        let team = pass.team(
-            geometry.dhw(),
-            self.device.properties().multiprocessors * THREADS_PER_MULTIPROCESSOR,
-        );
-        pass.parameters.team = team.map(usize::ilog2);
-        let name = match (geometry.kind(), team) {
-            (PoolKind::Max, [1, 1, 1]) => "max_pool",
-            (PoolKind::Max, _) => "max_pool_in_teams",
-            (_, [1, 1, 1]) => "avg_pool",
-            _ => "avg_pool_in_teams",
+        let mut pass = Pass::new(geometry, geometry.dhw().map(|axis| axis.output), x, y, indices)?;
+        let (alone, in_teams) = match geometry.kind().exhaustive() {
+            PoolKind::Max => ("max_pool", "max_pool_in_teams"),
+            PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => ("avg_pool", "avg_pool_in_teams"),
         };
+        let team = pass.team(geometry.dhw(), self.resident_blocks(pass.entry(in_teams))? * THREADS);
+        pass.parameters.team = team.map(usize::ilog2);
+        let name = if team == [1; 3] { alone } else { in_teams };
         self.launch_pass(name, &pass, THREADS / team.iter().product::<usize>())
     }
 
-    /// The gradient of a max if there are indices, and of an average otherwise.
+    /// A max must have its indices.
     pub fn pool_backward(
         &mut self,
         geometry: &PoolGeometry,
@@ -225,8 +234,14 @@ impl Session<'_> {
         dx: Tensor<'_>,
     ) -> Result<()> {
         let pass =
-            Pass::new(geometry, geometry.dhw().map(|axis| axis.input), dx, Some(dy), indices);
-        let name = if indices.is_some() { "max_pool_backward" } else { "avg_pool_backward" };
+            Pass::new(geometry, geometry.dhw().map(|axis| axis.input), dx, Some(dy), indices)?;
+        let name = match geometry.kind().exhaustive() {
+            PoolKind::Max if indices.is_none() => {
+                return Err(Error::new(ErrorKind::InvalidArgument, "a max has no indices"));
+            }
+            PoolKind::Max => "max_pool_backward",
+            PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => "avg_pool_backward",
+        };
         self.launch_pass(name, &pass, THREADS)
     }
 
@@ -236,15 +251,10 @@ impl Session<'_> {
         pass: &Pass,
         cells_per_block: usize,
     ) -> Result<()> {
-        let launch = Launch {
-            name,
-            dtype: pass.dtype,
-            width: pass.width,
-            blocks: pass.cells.div_ceil(cells_per_block),
-        };
+        let blocks = pass.cells.div_ceil(cells_per_block);
         // SAFETY: every kernel that this file names takes a `Pooling`, and reaches only the real elements of its
         // geometry, which is that of the regions. No index is followed.
-        unsafe { self.launch(launch, &pass.parameters) }
+        unsafe { self.launch(pass.entry(name), blocks, &pass.parameters) }
     }
 }
 

@@ -3,10 +3,7 @@
 use polyblas_backend::{DType, FiniteStats, MatLayout, Result, Stats};
 
 use super::index::{Points, Source, Strided, Walk};
-use crate::runtime::{Launch, Matrices, Session};
-
-/// As many as a multiprocessor holds at once: more would only give the host more to read.
-const BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+use crate::runtime::{Entry, Matrices, Session};
 
 type Word = [u8; 8];
 
@@ -26,11 +23,10 @@ impl Session<'_> {
         y: Source,
     ) -> Result<Vec<[Word; WORDS]>> {
         let points = Points::new(x.layout().shape(), [x.into(), y]);
-        let blocks = points
-            .blocks()
-            .min(self.device.properties().multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+        let entry = Entry { name, dtype: x.float()?, width: points.width };
+        // More than the device holds at once would only give the host more to read.
+        let blocks = points.blocks().min(self.resident_blocks(entry)?);
         let partials = self.scratch(DType::I64, MatLayout::row_major(blocks, WORDS)?)?;
-        let launch = Launch { name, dtype: x.dtype(), width: points.width, blocks };
         let parameters = Reduce {
             walk: Walk::over(points.shape),
             operands: points.operands,
@@ -38,7 +34,7 @@ impl Session<'_> {
         };
         // SAFETY: both kernels take a `Reduce`, read only the points of their regions, and write one row of `partials`
         // from each block.
-        unsafe { self.launch(launch, &parameters) }?;
+        unsafe { self.launch(entry, blocks, &parameters) }?;
         Ok(self.read_words(&partials)?.as_chunks().0.to_vec())
     }
 

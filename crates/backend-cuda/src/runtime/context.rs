@@ -4,19 +4,21 @@ use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute};
-use polyblas_backend::{Error, ErrorKind, Result};
+use polyblas_backend::Result;
 
-use super::library::Libraries;
-use super::status::call;
+use super::status::unavailable;
+use super::sys::{self, CUcontext, CUdevice, Driver};
+
+/// A compute capability: major and minor.
+pub(super) type Capability = (c_int, c_int);
 
 /// The architecture that the PTX is built for.
-const LOWEST_CAPABILITY: (c_int, c_int) = (6, 0);
+const LOWEST_CAPABILITY: Capability = (6, 0);
 
 pub(crate) struct Properties {
     pub ordinal: usize,
     name: String,
-    capability: (c_int, c_int),
+    pub(super) capability: Capability,
     pub multiprocessors: usize,
     pub(super) has_memory_pools: bool,
 }
@@ -27,28 +29,26 @@ impl Properties {
         self.capability >= (8, 0)
     }
 
-    fn query(_: Libraries, device: CUdevice, ordinal: usize) -> Result<Self> {
+    fn query(driver: &Driver, device: CUdevice, ordinal: usize) -> Result<Self> {
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: `value` is writable.
-            unsafe { call!(driver::cuDeviceGetAttribute(&mut value, which, device)) }
-                .map(|()| value)
+            unsafe { driver.cuDeviceGetAttribute(&mut value, which, device) }.map(|()| value)
         };
         let mut name = [0u8; 256];
         // SAFETY: the length given is less than the buffer's.
-        unsafe { call!(driver::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)) }?;
+        unsafe { driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) }?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(Self {
             ordinal,
             name: name.to_string_lossy().into_owned(),
             capability: (
-                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+                attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
-            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1)
+            multiprocessors: attribute(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1)
                 as usize,
-            has_memory_pools: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)?
-                != 0,
+            has_memory_pools: attribute(sys::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
         })
     }
 }
@@ -62,40 +62,40 @@ impl fmt::Display for Properties {
 
 /// A reference to a primary context, which other CUDA libraries in the process share.
 pub(super) struct Context {
-    pub libraries: Libraries,
+    driver: &'static Driver,
     pub properties: Properties,
     device: CUdevice,
     handle: CUcontext,
 }
 
 impl Context {
-    pub fn retain(libraries: Libraries, ordinal: c_int) -> Result<Self> {
+    pub fn retain(driver: &'static Driver, ordinal: c_int) -> Result<Self> {
         let (mut device, mut handle) = (0, ptr::null_mut());
         // SAFETY: `device` is writable.
-        unsafe { call!(driver::cuDeviceGet(&mut device, ordinal)) }?;
-        let properties = Properties::query(libraries, device, ordinal as usize)?;
+        unsafe { driver.cuDeviceGet(&mut device, ordinal) }?;
+        let properties = Properties::query(driver, device, ordinal as usize)?;
         if properties.capability < LOWEST_CAPABILITY {
             let (major, minor) = LOWEST_CAPABILITY;
             let message =
                 format_args!("{properties} is too old: the kernels need sm_{major}{minor}");
-            return Err(Error::new(ErrorKind::BackendUnavailable, message));
+            return Err(unavailable(message));
         }
         // SAFETY: `handle` is writable. This is the call that fails on a busy device in exclusive mode.
-        unsafe { call!(driver::cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
-        Ok(Self { libraries, properties, device, handle })
+        unsafe { driver.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
+        Ok(Self { driver, properties, device, handle })
     }
 
     /// Makes it this thread's context for a while. Whichever another library had made current comes back afterwards.
     pub fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: the context is retained.
-        unsafe { call!(driver::cuCtxPushCurrent_v2(self.handle)) }?;
-        Ok(Current(PhantomData))
+        unsafe { self.driver.cuCtxPushCurrent_v2(self.handle) }?;
+        Ok(Current { driver: self.driver, _context: PhantomData })
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
         let (_current, mut free, mut total) = (self.enter()?, 0, 0);
         // SAFETY: both are writable.
-        unsafe { call!(driver::cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        unsafe { self.driver.cuMemGetInfo_v2(&mut free, &mut total) }?;
         Ok(free)
     }
 }
@@ -103,16 +103,19 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this undoes the one retain.
-        _ = unsafe { call!(driver::cuDevicePrimaryCtxRelease_v2(self.device)) };
+        _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
 
 /// Proof that a context is current. It cannot leave its thread.
-pub(super) struct Current<'a>(PhantomData<(&'a Context, *const ())>);
+pub(super) struct Current<'a> {
+    pub driver: &'static Driver,
+    _context: PhantomData<(&'a Context, *const ())>,
+}
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
         // SAFETY: this undoes the push that made `self`.
-        _ = unsafe { call!(driver::cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
+        _ = unsafe { self.driver.cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
     }
 }

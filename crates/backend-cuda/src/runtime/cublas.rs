@@ -3,42 +3,56 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use cudarc::cublas::sys::{
-    cublasComputeType_t as Compute, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t,
-    cublasOperation_t as Operation, cudaDataType_t,
-};
-use cudarc::driver::sys::CUstream;
-use polyblas_backend::{DType, Error, ErrorKind, MatLayout, MatOrder, Result};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{Error, ErrorKind, MatLayout, MatOrder, Result};
 
 use super::context::Current;
-use super::status::call;
+use super::library::FoundCublas;
+use super::precision::Overrides;
+use super::sys::{self, CUstream, Cublas, cublasHandle_t, cublasOperation_t, cudaDataType};
 use super::{Matrices, Session};
 
-/// Makes `handle`, which the caller must destroy if it is no longer null. Returns the library's version.
-pub(super) fn start(
-    _: &Current<'_>,
-    stream: CUstream,
-    handle: &mut cublasHandle_t,
-) -> Result<String> {
-    // By default, the partial sums of a product that is split along k may be rounded to a half-precision C.
-    let math = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-    let (mut created, mut version) = (ptr::null_mut(), 0);
-    // SAFETY: the handle is made in the current context, which is the stream's.
-    unsafe {
-        call!(cublas::cublasCreate_v2(&mut created))?;
-        *handle = created;
-        call!(cublas::cublasSetStream_v2(created, stream.cast()))?;
-        call!(cublas::cublasSetMathMode(created, math))?;
-        call!(cublas::cublasGetVersion_v2(created, &mut version))?;
+/// A cuBLAS that has started in a context. Its owner must destroy it there.
+pub(super) struct Handle {
+    pub library: &'static FoundCublas,
+    pub overrides: Overrides,
+    raw: cublasHandle_t,
+}
+
+impl Handle {
+    pub fn create(current: &Current<'_>, library: &'static FoundCublas) -> Result<Self> {
+        // By default, the partial sums of a product that is split along k may be rounded to a half-precision C.
+        let math = sys::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        let mut handle =
+            Self { library, overrides: Overrides::from_environment(), raw: ptr::null_mut() };
+        // SAFETY: the handle is writable, and is dropped if it is destroyed.
+        unsafe {
+            library.functions.cublasCreate_v2(&mut handle.raw)?;
+            library
+                .functions
+                .cublasSetMathMode(handle.raw, math)
+                .inspect_err(|_| handle.destroy(current))?;
+        }
+        Ok(handle)
     }
-    let text = format!("cuBLAS {}.{}.{}", version / 10_000, version / 100 % 100, version % 100);
-    if version < 120_000 {
-        return Err(Error::new(
-            ErrorKind::BackendUnavailable,
-            format_args!("{text} is too old: install 12 or 13"),
-        ));
+
+    fn parts(&self) -> (&'static Cublas, cublasHandle_t) {
+        (&self.library.functions, self.raw)
     }
-    Ok(text)
+
+    /// # Safety
+    /// `stream` must be of the handle's context, and outlive the handle.
+    pub unsafe fn queue_on(&self, _: &Current<'_>, stream: CUstream) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { self.library.functions.cublasSetStream_v2(self.raw, stream) }
+    }
+
+    /// # Safety
+    /// It must not be used again.
+    pub unsafe fn destroy(&self, _: &Current<'_>) {
+        // SAFETY: the handle is live until now.
+        _ = unsafe { self.library.functions.cublasDestroy_v2(self.raw) };
+    }
 }
 
 /// The order and leading dimension with which cuBLAS can address a batch, if it can. It does not document a negative
@@ -61,9 +75,9 @@ pub(crate) struct Product<'a> {
 
 /// A matrix as the arguments of a gemm.
 struct Arguments {
-    operation: Operation,
+    operation: cublasOperation_t,
     data: *mut c_void,
-    dtype: cudaDataType_t,
+    dtype: cudaDataType,
     ld: c_int,
     stride: i64,
 }
@@ -77,15 +91,15 @@ impl Arguments {
         let (order, ld) = blas_order(matrices.layout()).ok_or_else(inexpressible)?;
         Ok(Self {
             operation: match order {
-                MatOrder::ColMajor => Operation::CUBLAS_OP_N,
-                MatOrder::RowMajor => Operation::CUBLAS_OP_T,
+                MatOrder::ColMajor => sys::CUBLAS_OP_N,
+                MatOrder::RowMajor => sys::CUBLAS_OP_T,
             },
             data: matrices.address() as _,
-            dtype: match matrices.dtype() {
-                DType::F64 => cudaDataType_t::CUDA_R_64F,
-                DType::F16 => cudaDataType_t::CUDA_R_16F,
-                DType::Bf16 => cudaDataType_t::CUDA_R_16BF,
-                _ => cudaDataType_t::CUDA_R_32F,
+            dtype: match matrices.float()? {
+                Float::F64 => sys::CUDA_R_64F,
+                Float::F16 => sys::CUDA_R_16F,
+                Float::Bf16 => sys::CUDA_R_16BF,
+                Float::F32 => sys::CUDA_R_32F,
             },
             ld,
             stride: matrices.layout().batch_stride() as i64,
@@ -97,6 +111,7 @@ impl Arguments {
 #[derive(Clone, Copy)]
 pub(crate) struct Vector<'a> {
     elements: Matrices<'a>,
+    is_f64: bool,
     len: c_int,
     increment: c_int,
 }
@@ -109,15 +124,12 @@ impl<'a> Vector<'a> {
         let len = c_int::try_from(vector.len()).ok()?;
         let increment = if len == 1 { 1 } else { c_int::try_from(vector.stride()).ok()? };
         let fits = increment > 0 && len.checked_mul(increment).is_some();
-        (fits && matches!(elements.dtype(), DType::F32 | DType::F64)).then_some(Self {
-            elements,
-            len,
-            increment,
-        })
-    }
-
-    fn is_f64(&self) -> bool {
-        self.elements.dtype() == DType::F64
+        let is_f64 = match elements.dtype().float()? {
+            Float::F32 => false,
+            Float::F64 => true,
+            Float::F16 | Float::Bf16 => return None,
+        };
+        fits.then_some(Self { elements, is_f64, len, increment })
     }
 
     fn data<T>(&self) -> *mut T {
@@ -139,22 +151,19 @@ impl Session<'_> {
             return Err(inexpressible());
         };
         let (doubles, singles) = ([alpha, beta], [alpha as f32, beta as f32]);
-        let singles: [*const c_void; 2] =
-            singles.each_ref().map(|scalar| ptr::from_ref(scalar).cast());
-        let (compute, [alpha, beta]) = match a.dtype() {
-            DType::F64 => (
-                Compute::CUBLAS_COMPUTE_64F,
-                doubles.each_ref().map(|scalar| ptr::from_ref(scalar).cast()),
-            ),
-            DType::F32 if tf32 => (Compute::CUBLAS_COMPUTE_32F_FAST_TF32, singles),
-            _ => (Compute::CUBLAS_COMPUTE_32F, singles),
+        let [alpha, beta]: [*const c_void; 2] = match a.float()? {
+            Float::F64 => doubles.each_ref().map(|scalar| ptr::from_ref(scalar).cast()),
+            Float::F32 | Float::F16 | Float::Bf16 => {
+                singles.each_ref().map(|scalar| ptr::from_ref(scalar).cast())
+            }
         };
+        let compute = self.state.cublas.overrides.compute_type(a.float()?, tf32);
         let (a, b, c) = (Arguments::of(&a)?, Arguments::of(&b)?, Arguments::of(&c)?);
-        let (handle, algorithm) = (self.state.cublas, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT);
+        let ((cublas, handle), algorithm) = (self.state.cublas.parts(), sys::CUBLAS_GEMM_DEFAULT);
         // SAFETY: the arguments address the elements of three regions, and the scalars have the compute type.
         unsafe {
             if batch == 1 {
-                call!(cublas::cublasGemmEx(
+                cublas.cublasGemmEx(
                     handle,
                     a.operation,
                     b.operation,
@@ -173,10 +182,10 @@ impl Session<'_> {
                     c.dtype,
                     c.ld,
                     compute,
-                    algorithm
-                ))
+                    algorithm,
+                )
             } else {
-                call!(cublas::cublasGemmStridedBatchedEx(
+                cublas.cublasGemmStridedBatchedEx(
                     handle,
                     a.operation,
                     b.operation,
@@ -199,74 +208,62 @@ impl Session<'_> {
                     c.stride,
                     batch,
                     compute,
-                    algorithm
-                ))
+                    algorithm,
+                )
             }
         }
     }
 
     pub fn cublas_scal(&mut self, alpha: f64, x: Vector<'_>) -> Result<()> {
-        let (handle, n, step) = (self.state.cublas, x.len, x.increment);
+        let ((cublas, handle), n, step) = (self.state.cublas.parts(), x.len, x.increment);
         // SAFETY: the arguments address the elements of a region of this type.
         unsafe {
-            match x.is_f64() {
-                true => call!(cublas::cublasDscal_v2(handle, n, &alpha, x.data(), step)),
-                false => call!(cublas::cublasSscal_v2(handle, n, &(alpha as f32), x.data(), step)),
+            match x.is_f64 {
+                true => cublas.cublasDscal_v2(handle, n, &alpha, x.data(), step),
+                false => cublas.cublasSscal_v2(handle, n, &(alpha as f32), x.data(), step),
             }
         }
     }
 
     /// The vectors must have one length and type.
     pub fn cublas_axpy(&mut self, alpha: f64, x: Vector<'_>, y: Vector<'_>) -> Result<()> {
-        let (handle, n, incx, incy) = (self.state.cublas, x.len, x.increment, y.increment);
+        let ((cublas, handle), n, incx, incy) =
+            (self.state.cublas.parts(), x.len, x.increment, y.increment);
         // SAFETY: the arguments address the elements of two regions of this type.
         unsafe {
-            match x.is_f64() {
-                true => {
-                    call!(cublas::cublasDaxpy_v2(handle, n, &alpha, x.data(), incx, y.data(), incy))
-                }
-                false => call!(cublas::cublasSaxpy_v2(
+            match x.is_f64 {
+                true => cublas.cublasDaxpy_v2(handle, n, &alpha, x.data(), incx, y.data(), incy),
+                false => cublas.cublasSaxpy_v2(
                     handle,
                     n,
                     &(alpha as f32),
                     x.data(),
                     incx,
                     y.data(),
-                    incy
-                )),
+                    incy,
+                ),
             }
         }
     }
 
     /// The vectors must have one length and type. With its result on the host, cuBLAS waits for it.
     pub fn cublas_dot(&mut self, x: Vector<'_>, y: Vector<'_>) -> Result<f64> {
-        let (handle, n, incx, incy) = (self.state.cublas, x.len, x.increment, y.increment);
+        let ((cublas, handle), n, incx, incy) =
+            (self.state.cublas.parts(), x.len, x.increment, y.increment);
         let (mut double, mut single) = (0.0, 0.0);
         // SAFETY: the arguments address the elements of two regions of this type.
         let status = unsafe {
-            match x.is_f64() {
-                true => call!(cublas::cublasDdot_v2(
-                    handle,
-                    n,
-                    x.data(),
-                    incx,
-                    y.data(),
-                    incy,
-                    &mut double
-                )),
-                false => call!(cublas::cublasSdot_v2(
-                    handle,
-                    n,
-                    x.data(),
-                    incx,
-                    y.data(),
-                    incy,
-                    &mut single
-                )),
+            match x.is_f64 {
+                true => {
+                    cublas.cublasDdot_v2(handle, n, x.data(), incx, y.data(), incy, &mut double)
+                }
+                false => {
+                    cublas.cublasSdot_v2(handle, n, x.data(), incx, y.data(), incy, &mut single)
+                }
             }
         };
         // The driver names a fault of earlier work, which cuBLAS only calls a failed execution.
         self.device.wait(&self.current).and(status)?;
-        Ok(if x.is_f64() { double } else { single.into() })
+        Ok(if x.is_f64 { double } else { single.into() })
     }
 }

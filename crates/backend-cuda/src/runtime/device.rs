@@ -3,30 +3,22 @@
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cudarc::cublas::sys::cublasHandle_t;
-use cudarc::driver::sys::{CUdeviceptr, CUstream, CUstream_flags};
 use polyblas_backend::{DType, Error, ErrorKind, Layout, MemoryId, Result};
 
+use super::Region;
 use super::context::{Context, Current, Properties};
+use super::cublas::Handle;
+use super::heap::{Block, Pool};
+use super::library::{DriverVersion, Target};
 use super::module::Modules;
-use super::select::{Choice, select};
-use super::status::call;
-use super::{Region, cublas};
+use super::sys::{self, CUdeviceptr, CUstream};
 
 /// A piece of scratch up to this size is kept for the next op. It holds 4096×8192 weights widened to f32.
 const KEPT_SCRATCH_BYTES: usize = 128 << 20;
 
-/// Bytes from the driver, with no owner to free them. Address 0 stands for none.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Block {
-    pub address: CUdeviceptr,
-    pub bytes: usize,
-}
-
 /// What one op at a time may use.
-#[derive(Default)]
 pub(super) struct State {
-    pub cublas: cublasHandle_t,
+    pub cublas: Handle,
     pub modules: Modules,
     scratch: Vec<Block>,
 }
@@ -34,6 +26,8 @@ pub(super) struct State {
 pub(crate) struct Device {
     pub(super) id: MemoryId,
     pub(super) stream: CUstream,
+    /// `None` on a device without memory pools.
+    pub(super) pool: Option<Pool>,
     versions: String,
     state: Mutex<State>,
     pub(super) context: Context,
@@ -46,30 +40,36 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    pub fn open(choice: Choice) -> Result<Self> {
-        let (context, driver_version) = select(choice)?;
-        // Made first, so that its `drop` undoes as much as has succeeded.
+    pub(super) fn open(context: Context, driver: DriverVersion) -> Result<Self> {
+        let target = Target { driver, capability: Some(context.properties.capability) };
+        let cublas = {
+            let current = context.enter()?;
+            target.with_cublas(|library| Handle::create(&current, library))?
+        };
+        // Made now, so that its `drop` undoes as much as has succeeded.
         let mut device = Self {
             id: MemoryId::unique(),
             stream: ptr::null_mut(),
-            versions: String::new(),
-            state: Mutex::default(),
+            pool: None,
+            versions: format!(
+                "cuBLAS {}, driver for {driver}{}",
+                cublas.library.release, cublas.overrides
+            ),
+            state: Mutex::new(State { cublas, modules: Modules::default(), scratch: Vec::new() }),
             context,
         };
         let current = device.context.enter()?;
-        // A blocking stream would wait for all that other libraries queue on the default one.
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         let mut stream = ptr::null_mut();
+        // A blocking stream would wait for all that other libraries queue on the default one.
         // SAFETY: `stream` is writable.
-        unsafe { call!(driver::cuStreamCreate(&mut stream, flags)) }?;
+        unsafe { current.driver.cuStreamCreate(&mut stream, sys::CU_STREAM_NON_BLOCKING as _) }?;
         device.stream = stream;
         let state = device.state.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let cublas_version =
-            cublas::start(&current, stream, &mut state.cublas).map_err(|error| {
-                error
-                    .context(format_args!("cuBLAS does not start on a driver for {driver_version}"))
-            })?;
-        device.versions = format!("{cublas_version}, driver for {driver_version}");
+        // SAFETY: the stream is of this context, and `drop` destroys it after the handle.
+        unsafe { state.cublas.queue_on(&current, stream) }?;
+        if device.context.properties.has_memory_pools {
+            device.pool = Some(Pool::create(&current, device.context.properties.ordinal)?);
+        }
         drop(current);
         Ok(device)
     }
@@ -97,45 +97,9 @@ impl Device {
         })
     }
 
-    pub(super) fn wait(&self, _: &Current<'_>) -> Result<()> {
+    pub(super) fn wait(&self, current: &Current<'_>) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
-        unsafe { call!(driver::cuStreamSynchronize(self.stream)) }
-    }
-
-    /// Uninitialised bytes, which work queued from now on may use.
-    pub(super) fn reserve(&self, _: &Current<'_>, bytes: usize) -> Result<Block> {
-        let mut address = 0;
-        // SAFETY: `address` is writable. The driver refuses a size of 0.
-        let reserved = unsafe {
-            match (bytes, self.properties().has_memory_pools) {
-                (0, _) => Ok(()),
-                (_, true) => call!(driver::cuMemAllocAsync(&mut address, bytes, self.stream)),
-                (_, false) => call!(driver::cuMemAlloc_v2(&mut address, bytes)),
-            }
-        };
-        reserved.map_err(|error| {
-            error.context(format_args!("cannot allocate {bytes} bytes on {}", self.properties()))
-        })?;
-        Ok(Block { address, bytes })
-    }
-
-    /// Frees `block` once the queued work is done. It can fail only on a dead device, which the next wait reports.
-    ///
-    /// # Safety
-    /// `block` must come from [`Self::reserve`], and not be used again.
-    pub(super) unsafe fn release(&self, current: &Current<'_>, block: Block) {
-        if block.bytes == 0 {
-            return;
-        }
-        // SAFETY: the caller's promise; the free is ordered after the queued work either way.
-        unsafe {
-            if self.properties().has_memory_pools {
-                _ = call!(driver::cuMemFreeAsync(block.address, self.stream));
-            } else {
-                _ = self.wait(current);
-                _ = call!(driver::cuMemFree_v2(block.address));
-            }
-        }
+        unsafe { current.driver.cuStreamSynchronize(self.stream) }
     }
 
     /// Fills `bytes` from `address` after the queued work, and waits.
@@ -149,29 +113,35 @@ impl Device {
         bytes: &mut [u8],
     ) -> Result<()> {
         let (to, len) = (bytes.as_mut_ptr().cast(), bytes.len());
-        // SAFETY: the caller's promise; the wait ends the copy before the borrow does.
-        unsafe { call!(driver::cuMemcpyDtoHAsync_v2(to, address, len, self.stream)) }?;
+        // SAFETY: the source is allocated, and the wait ends the copy before the borrow does.
+        unsafe { current.driver.cuMemcpyDtoHAsync_v2(to, address, len, self.stream) }?;
         self.wait(current)
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        let Ok(mut session) = self.session() else {
+        if let Ok(mut session) = self.session() {
+            session.free_scratch_over(0);
+        }
+        let Ok(current) = self.context.enter() else {
             return;
         };
-        if self.stream.is_null() {
-            return;
+        let has_stream = !self.stream.is_null();
+        if has_stream {
+            _ = self.wait(&current);
         }
-        session.free_scratch_over(0);
-        _ = self.wait(&session.current);
+        if let Some(pool) = self.pool.take() {
+            pool.destroy(&current);
+        }
+        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: no work is queued, and nothing can use the handles after this.
         unsafe {
-            session.state.modules.unload(&session.current);
-            if !session.state.cublas.is_null() {
-                _ = call!(cublas::cublasDestroy_v2(session.state.cublas));
+            state.modules.unload(&current);
+            state.cublas.destroy(&current);
+            if has_stream {
+                _ = current.driver.cuStreamDestroy_v2(self.stream);
             }
-            _ = call!(driver::cuStreamDestroy_v2(self.stream));
         }
     }
 }
@@ -227,8 +197,8 @@ impl<'a> Session<'a> {
         to: CUdeviceptr,
         bytes: usize,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(driver::cuMemcpyDtoDAsync_v2(to, from, bytes, self.device.stream)) }
+        // SAFETY: both ranges are allocated and apart, and a later free is ordered after the copy.
+        unsafe { self.current.driver.cuMemcpyDtoDAsync_v2(to, from, bytes, self.device.stream) }
     }
 }
 

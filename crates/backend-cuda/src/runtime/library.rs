@@ -1,197 +1,210 @@
-//! Finding the driver and cuBLAS, and every function of theirs that this crate calls.
+//! Finding the driver, and a cuBLAS that suits it and the device.
 
-use std::ffi::c_void;
+use std::env;
+use std::ffi::c_int;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{CUevent, CUresult};
 use libloading::Library;
-use polyblas_backend::{Error, ErrorKind, Result};
+use polyblas_backend::Result;
 
-/// Stands for cudarc's handle to a library in a build that links it, as candle's does.
-struct Linked;
+use super::context::Capability;
+use super::status::unavailable;
+use super::sys::{self, Cublas, CublasLt, Driver, libraryPropertyType};
 
-/// cudarc has `is_culib_present` and `culib` only when it loads at run time, and another crate's features decide
-/// that. Where it has them, a glob import inside a function hides these two.
-#[allow(dead_code)]
-mod when_linked {
-    pub unsafe fn is_culib_present() -> bool {
-        true
-    }
+/// That of the NVRTC that builds the PTX.
+const OLDEST_MAJOR: c_int = 12;
 
-    pub unsafe fn culib() -> &'static super::Linked {
-        &super::Linked
-    }
-}
+/// The major versions of cuBLAS in the order of preference. `None` is the file without a version in its name. It comes
+/// last because only a toolkit has it, so the loader pairs it with the cuBLASLt of a wheel that is earlier on the path.
+const CANDIDATES: [Option<c_int>; 3] = [Some(13), Some(12), None];
 
-trait Source {
-    fn loaded(&self) -> Option<&Library>;
-}
-
-impl Source for Library {
-    fn loaded(&self) -> Option<&Library> {
-        Some(self)
-    }
-}
-
-impl Source for Linked {
-    fn loaded(&self) -> Option<&Library> {
-        None
-    }
-}
-
-/// Re-exports functions of cudarc, and lists them for [`Libraries::require`]. The rest of the crate calls no others.
-macro_rules! library {
-    ($module:ident: $($function:ident),* $(,)?) => {
-        pub(super) mod $module {
-            pub use cudarc::$module::sys::{$($function),*};
-
-            #[allow(unused_imports)]
-            use super::when_linked::*;
-
-            pub(super) const FUNCTIONS: &[&str] = &[$(stringify!($function)),*];
-
-            pub(super) fn find() -> Option<&'static dyn super::Source> {
-                #[allow(unused_imports)]
-                use cudarc::$module::sys::*;
-                // SAFETY: this runs the initialisers of NVIDIA's library, which is what the user asked for.
-                unsafe { is_culib_present().then(|| culib() as _) }
-            }
+/// Opens a library, and finds all the functions of its table.
+fn load<T>(file: &Path, table: fn(Library) -> Result<T, &'static str>) -> Result<T> {
+    // SAFETY: this runs the initialisers of NVIDIA's library, which is what the user asked for.
+    let opened = unsafe {
+        // With lazy binding, a function that a dependency lacks would end the process at its first call.
+        #[cfg(unix)]
+        {
+            use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
+            unix::Library::open(Some(file), RTLD_NOW | RTLD_LOCAL).map(Library::from)
         }
+        #[cfg(not(unix))]
+        Library::new(file)
     };
+    let library = opened.map_err(|error| {
+        let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
+        unavailable(cause.trim_start_matches(&format!("{}: ", file.display())))
+    })?;
+    table(library).map_err(|function| unavailable(format_args!("it has no function {function}")))
 }
 
-library!(driver:
-    cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetCount, cuDeviceGetName,
-    cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRetain, cuDriverGetVersion, cuEventCreate, cuEventDestroy_v2,
-    cuEventRecord, cuGetErrorString, cuInit, cuLaunchKernel, cuMemAlloc_v2, cuMemAllocAsync, cuMemFree_v2,
-    cuMemFreeAsync, cuMemGetInfo_v2, cuMemcpyDtoDAsync_v2, cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2,
-    cuMemsetD8Async, cuModuleGetFunction, cuModuleLoadData, cuModuleUnload, cuStreamCreate, cuStreamDestroy_v2,
-    cuStreamSynchronize,
-);
-
-library!(cublas:
-    cublasCreate_v2, cublasDaxpy_v2, cublasDdot_v2, cublasDestroy_v2, cublasDscal_v2, cublasGemmEx,
-    cublasGemmStridedBatchedEx, cublasGetVersion_v2, cublasSaxpy_v2, cublasSdot_v2, cublasSetMathMode,
-    cublasSetStream_v2, cublasSscal_v2,
-);
-
-/// What is known of a library before it is found.
-struct Wanted {
-    name: &'static str,
-    files: &'static [&'static str],
-    advice: &'static str,
-    functions: &'static [&'static str],
-    find: fn() -> Option<&'static dyn Source>,
-}
-
-const DRIVER: Wanted = Wanted {
-    name: "the NVIDIA driver",
-    files: if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1"] },
-    advice: "install a driver for CUDA 12 or 13 (release 525 or later)",
-    functions: driver::FUNCTIONS,
-    find: driver::find,
-};
-
-const CUBLAS: Wanted = Wanted {
-    name: "cuBLAS",
-    files: if cfg!(windows) {
-        &["cublas64_13.dll", "cublas64_12.dll"]
-    } else {
-        &["libcublas.so.13", "libcublas.so.12"]
-    },
-    advice: "install cuBLAS 12 or 13 (conda-forge's libcublas, or the CUDA toolkit), and put its folder on the \
-             library search path (LD_LIBRARY_PATH on Linux)",
-    functions: cublas::FUNCTIONS,
-    find: cublas::find,
-};
-
-fn symbol<F: Copy>(library: &Library, name: &str) -> Option<F> {
-    // SAFETY: the callers ask for a bare address, or for the function's own type. cudarc never unloads the library.
-    unsafe { library.get::<F>(name) }.ok().map(|found| *found)
-}
-
-impl Wanted {
-    /// The library with all its functions. It is `None` if the linker has seen to that.
-    fn open(&self) -> Result<Option<&'static Library>, String> {
-        let Some(library) = (self.find)().ok_or_else(|| self.why_missing())?.loaded() else {
-            return Ok(None);
-        };
-        let is_missing = |name: &&&str| symbol::<*const c_void>(library, name).is_none();
-        match self.functions.iter().find(is_missing) {
-            Some(function) => Err(self.lacks(function)),
-            None => Ok(Some(library)),
-        }
-    }
-
-    fn lacks(&self, function: &str) -> String {
-        format!("{} has no function {function}: {}", self.name, self.advice)
-    }
-
-    /// cudarc does not say why it found nothing, so this asks the loader again.
-    fn why_missing(&self) -> String {
-        let mut reasons = Vec::new();
-        for file in self.files {
-            // SAFETY: as in `find`.
-            let Err(error) = (unsafe { Library::new(*file) }) else {
-                return format!(
-                    "{file} is there, but cudarc was built for the older CUDA of the nvcc that it found: build again \
-                     with CUDARC_CUDA_VERSION=13000, which serves both 12 and 13"
-                );
-            };
-            let cause = std::error::Error::source(&error);
-            reasons.push(cause.map_or_else(|| format!("{file}: {error}"), ToString::to_string));
-        }
-        format!("cannot load {} ({}): {}", self.name, reasons.join("; "), self.advice)
-    }
-}
-
-type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
-
-/// Proof that the functions of [`driver`] and [`cublas`] can be called without a panic.
+/// The newest CUDA that a driver serves, as 1000·major + 10·minor.
 #[derive(Clone, Copy)]
-pub(super) struct Libraries {
-    /// cudarc's bindings to CUDA 13 know only the `_v2` of this function, which drivers before 12.8 lack.
-    elapsed_time: Option<ElapsedTime>,
+pub(super) struct DriverVersion(c_int);
+
+impl DriverVersion {
+    fn major(self) -> c_int {
+        self.0 / 1000
+    }
 }
 
-impl Libraries {
-    pub fn require() -> Result<Self> {
-        static FOUND: OnceLock<Result<Libraries, String>> = OnceLock::new();
-        let found = FOUND.get_or_init(Self::find).clone();
-        found.map_err(|reason| Error::new(ErrorKind::BackendUnavailable, reason))
+impl Display for DriverVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CUDA {}.{}", self.major(), self.0 % 1000 / 10)
     }
+}
 
-    fn find() -> Result<Self, String> {
-        let elapsed_time = DRIVER.open()?.map(|driver| {
-            symbol(driver, "cuEventElapsedTime_v2")
-                .or_else(|| symbol(driver, "cuEventElapsedTime"))
-                .ok_or_else(|| DRIVER.lacks("cuEventElapsedTime"))
-        });
-        let elapsed_time = elapsed_time.transpose()?;
-        CUBLAS.open()?;
-        Ok(Self { elapsed_time })
+/// The driver, which may not have been started.
+pub(super) fn find_driver() -> Result<(&'static Driver, DriverVersion)> {
+    static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
+    let file = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    let loaded =
+        DRIVER.get_or_init(|| load(file.as_ref(), Driver::new).map_err(|error| error.to_string()));
+    let driver = loaded.as_ref().map_err(|reason| {
+        unavailable(format_args!(
+            "cannot load the NVIDIA driver ({file}: {reason}): install a driver for CUDA 12 or 13 (release 525 or later)"
+        ))
+    })?;
+    let mut version = DriverVersion(0);
+    // SAFETY: the number is writable.
+    unsafe { driver.cuDriverGetVersion(&mut version.0) }?;
+    match version.major() >= OLDEST_MAJOR {
+        true => Ok((driver, version)),
+        false => Err(unavailable(format_args!(
+            "the driver is for {version}: install one for CUDA {OLDEST_MAJOR}.0 or later"
+        ))),
     }
+}
 
-    /// # Safety
-    /// As for `cuEventElapsedTime`.
-    pub unsafe fn elapsed_time(
-        self,
-        milliseconds: &mut f32,
-        start: CUevent,
-        end: CUevent,
-    ) -> CUresult {
-        // SAFETY: the caller's promise. With no pointer of our own, the function is linked.
-        unsafe {
-            match self.elapsed_time {
-                Some(function) => function(milliseconds, start, end),
-                None => match cudarc::driver::result::event::elapsed(start, end) {
-                    Ok(elapsed) => {
-                        *milliseconds = elapsed;
-                        CUresult::CUDA_SUCCESS
-                    }
-                    Err(error) => error.0,
-                },
+/// The release of cuBLAS or cuBLASLt.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Release {
+    major: c_int,
+    minor: c_int,
+    patch: c_int,
+}
+
+impl Release {
+    fn ask(get_property: impl Fn(libraryPropertyType, &mut c_int) -> Result<()>) -> Result<Self> {
+        let mut release = Self::default();
+        get_property(sys::MAJOR_VERSION, &mut release.major)?;
+        get_property(sys::MINOR_VERSION, &mut release.minor)?;
+        get_property(sys::PATCH_LEVEL, &mut release.patch)?;
+        Ok(release)
+    }
+}
+
+impl Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+/// A cuBLAS that has every function, and is bound to the cuBLASLt of its own release.
+pub(super) struct FoundCublas {
+    pub functions: Cublas,
+    pub release: Release,
+    file: PathBuf,
+}
+
+fn file_name(library: &str, major: Option<c_int>) -> PathBuf {
+    PathBuf::from(match major {
+        Some(major) if cfg!(windows) => format!("{library}64_{major}.dll"),
+        Some(major) => format!("lib{library}.so.{major}"),
+        None => return libloading::library_filename(library).into(),
+    })
+}
+
+impl FoundCublas {
+    /// One that is refused is unloaded again, which lets the next have its own cuBLASLt.
+    fn open(file: &Path) -> Result<Self> {
+        let functions = load(file, Cublas::new)?;
+        // SAFETY: the number is writable.
+        let release =
+            Release::ask(|which, value| unsafe { functions.cublasGetProperty(which, value) })?;
+        if release.major < OLDEST_MAJOR {
+            return Err(unavailable(format_args!("cuBLAS {release} is too old")));
+        }
+        // The loader answers to this name with the library that it has bound cuBLAS to.
+        let lt = load(&file_name("cublasLt", Some(release.major)), CublasLt::new)
+            .map_err(|error| error.context("its cuBLASLt"))?;
+        // SAFETY: the number is writable.
+        let lt_release =
+            Release::ask(|which, value| unsafe { lt.cublasLtGetProperty(which, value) })?;
+        match lt_release == release {
+            true => Ok(Self { functions, release, file: file.into() }),
+            false => {
+                Err(unavailable(format_args!("cuBLAS {release} is given cuBLASLt {lt_release}")))
             }
         }
+    }
+
+    /// The loader's choice, or else the first good pair in a folder of the search path. Fails with every reason.
+    fn search(major: Option<c_int>) -> Result<Self, String> {
+        let (name, path) = (file_name("cublas", major), env::var_os("LD_LIBRARY_PATH"));
+        let in_folders = path.iter().flat_map(env::split_paths).map(|folder| folder.join(&name));
+        let mut reasons = Vec::new();
+        for file in [name.clone()].into_iter().chain(in_folders.filter(|file| file.exists())) {
+            // Once loaded, it goes before any other on the search path. If it cannot be, `open` judges what does.
+            let _own_lt = (file != name)
+                .then(|| load(&file.with_file_name(file_name("cublasLt", major)), Ok));
+            match Self::open(&file) {
+                Ok(found) => return Ok(found),
+                Err(error) => reasons.push(format!("{}: {error}", file.display())),
+            }
+        }
+        Err(reasons.join("; "))
+    }
+}
+
+/// What a cuBLAS has to run on.
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    pub driver: DriverVersion,
+    /// `None` before a device is chosen.
+    pub capability: Option<Capability>,
+}
+
+impl Target {
+    /// Why the cuBLAS of this major version, in `file`, cannot run on it.
+    fn admit(self, major: c_int, file: &Path) -> Result<(), String> {
+        let (file, driver) = (file.display(), self.driver);
+        if major > driver.major() {
+            Err(format!("{file}: cuBLAS {major} is too new for a driver for {driver}"))
+        } else if major >= 13 && self.capability.is_some_and(|capability| capability < (7, 5)) {
+            Err(format!("{file}: cuBLAS {major} needs a device of sm_75 or later"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What `start` makes of the first cuBLAS on which it succeeds. The error lists all that were tried.
+    pub fn with_cublas<R>(self, start: impl Fn(&'static FoundCublas) -> Result<R>) -> Result<R> {
+        // These stay loaded, since one that has met the driver may have left callbacks with it.
+        static FOUND: [OnceLock<Result<FoundCublas, String>>; CANDIDATES.len()] =
+            [const { OnceLock::new() }; CANDIDATES.len()];
+        let attempt = |major: Option<c_int>,
+                       slot: &'static OnceLock<Result<FoundCublas, String>>| {
+            if let Some(known) = major {
+                self.admit(known, &file_name("cublas", major))?;
+            }
+            let found = slot.get_or_init(|| FoundCublas::search(major)).as_ref()?;
+            self.admit(found.release.major, &found.file)?;
+            start(found).map_err(|error| format!("{}: {error}", found.file.display()))
+        };
+        let mut reasons = Vec::new();
+        for (major, slot) in CANDIDATES.into_iter().zip(&FOUND) {
+            match attempt(major, slot) {
+                Ok(started) => return Ok(started),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        Err(unavailable(format_args!(
+            "no cuBLAS can be used ({}): install cuBLAS 12 or 13 (conda-forge's libcublas, or the CUDA toolkit), and \
+             put its folder on the library search path (LD_LIBRARY_PATH on Linux)",
+            reasons.join("; ")
+        )))
     }
 }

@@ -1,16 +1,15 @@
 //! Buffers on the device, and its timer.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUdeviceptr, CUevent, CUevent_flags};
 use polyblas_backend::{Allocation, Error, ErrorKind, Memory, MemoryId, Result};
 
 use super::Device;
 use super::context::Current;
-use super::device::Block;
-use super::status::{Status, call};
+use super::heap::Block;
+use super::sys::{self, CUdeviceptr, CUevent};
 
 #[derive(Clone)]
 pub(crate) struct DeviceMemory(pub Arc<Device>);
@@ -31,12 +30,8 @@ impl Memory for DeviceMemory {
             }
             reserved => reserved?,
         };
-        let allocation = Box::new(DeviceAllocation { device: Arc::clone(device), block });
-        if bytes > 0 {
-            // SAFETY: the block has this many bytes.
-            unsafe { call!(driver::cuMemsetD8Async(block.address, 0, bytes, device.stream)) }?;
-        }
-        Ok(allocation)
+        let needs_clearing = Mutex::new(bytes > 0);
+        Ok(Box::new(DeviceAllocation { device: Arc::clone(device), block, needs_clearing }))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -53,39 +48,34 @@ impl Memory for DeviceMemory {
         device.wait(&current)?;
         let mut milliseconds = 0.0;
         // SAFETY: both events have completed.
-        let status = unsafe {
-            device.context.libraries.elapsed_time(&mut milliseconds, start.handle, end.handle)
-        };
-        status.check("cuEventElapsedTime")?;
+        unsafe { current.driver.cuEventElapsedTime(&mut milliseconds, start.handle, end.handle) }?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }
 
 struct Event<'a> {
     handle: CUevent,
-    _current: &'a Current<'a>,
+    current: &'a Current<'a>,
 }
 
 impl<'a> Event<'a> {
     fn new(current: &'a Current<'a>) -> Result<Self> {
         let mut handle = ptr::null_mut();
         // SAFETY: `handle` is writable.
-        unsafe {
-            call!(driver::cuEventCreate(&mut handle, CUevent_flags::CU_EVENT_DEFAULT as u32))
-        }?;
-        Ok(Self { handle, _current: current })
+        unsafe { current.driver.cuEventCreate(&mut handle, sys::CU_EVENT_DEFAULT as _) }?;
+        Ok(Self { handle, current })
     }
 
     fn record(&self, device: &Device) -> Result<()> {
         // SAFETY: both handles are live.
-        unsafe { call!(driver::cuEventRecord(self.handle, device.stream)) }
+        unsafe { self.current.driver.cuEventRecord(self.handle, device.stream) }
     }
 }
 
 impl Drop for Event<'_> {
     fn drop(&mut self) {
         // SAFETY: the driver defers this if the event is still queued.
-        _ = unsafe { call!(driver::cuEventDestroy_v2(self.handle)) };
+        _ = unsafe { self.current.driver.cuEventDestroy_v2(self.handle) };
     }
 }
 
@@ -93,11 +83,22 @@ impl Drop for Event<'_> {
 pub(super) struct DeviceAllocation {
     pub device: Arc<Device>,
     block: Block,
+    /// Zeros are written at the first use, unless that is an upload of the whole.
+    needs_clearing: Mutex<bool>,
 }
 
 impl DeviceAllocation {
-    /// The address of `len` bytes from `offset` on, if they are all inside.
-    pub fn address_of(&self, offset: usize, len: usize) -> Result<CUdeviceptr> {
+    fn needs_clearing(&self) -> MutexGuard<'_, bool> {
+        self.needs_clearing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The address of `len` bytes from `offset` on, if they are all inside. Work that is queued next finds them initialised.
+    pub fn address_of(
+        &self,
+        current: &Current<'_>,
+        offset: usize,
+        len: usize,
+    ) -> Result<CUdeviceptr> {
         let size = self.block.bytes;
         if offset.checked_add(len).is_none_or(|end| end > size) {
             let message = format_args!(
@@ -105,30 +106,43 @@ impl DeviceAllocation {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
+        // The lock is held until the zeros are queued, so that no other thread's work comes before them.
+        let mut needs_clearing = self.needs_clearing();
+        if *needs_clearing {
+            // SAFETY: the block has this many bytes.
+            unsafe {
+                current.driver.cuMemsetD8Async(self.block.address, 0, size, self.device.stream)
+            }?;
+            *needs_clearing = false;
+        }
         Ok(self.block.address + offset as CUdeviceptr)
     }
 }
 
 impl Allocation for DeviceAllocation {
     fn upload(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (to, current) = (self.address_of(offset, bytes.len())?, self.device.context.enter()?);
-        if bytes.is_empty() {
-            return Ok(());
+        let (device, current) = (&self.device, self.device.context.enter()?);
+        let queue_copy = |to| match bytes.len() {
+            0 => Ok(()),
+            // SAFETY: both callers have checked the range, and wait while `bytes` is still borrowed.
+            len => unsafe {
+                current.driver.cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), len, device.stream)
+            },
+        };
+        if (offset, bytes.len()) == (0, self.block.bytes) {
+            let mut needs_clearing = self.needs_clearing();
+            queue_copy(self.block.address)?;
+            *needs_clearing = false;
+        } else {
+            queue_copy(self.address_of(&current, offset, bytes.len())?)?;
         }
-        // SAFETY: the range is checked. The wait is needed because `bytes` may be pinned, and then is read later.
-        unsafe {
-            call!(driver::cuMemcpyHtoDAsync_v2(
-                to,
-                bytes.as_ptr().cast(),
-                bytes.len(),
-                self.device.stream
-            ))
-        }?;
-        self.device.wait(&current)
+        // `bytes` may be pinned, and then is read later.
+        if bytes.is_empty() { Ok(()) } else { device.wait(&current) }
     }
 
     fn download(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let (from, current) = (self.address_of(offset, bytes.len())?, self.device.context.enter()?);
+        let current = self.device.context.enter()?;
+        let from = self.address_of(&current, offset, bytes.len())?;
         if bytes.is_empty() {
             return Ok(());
         }

@@ -3,16 +3,19 @@
 mod context;
 mod cublas;
 mod device;
+mod heap;
 mod library;
 mod memory;
 mod module;
+mod precision;
 mod region;
 mod select;
 mod status;
+mod sys;
 
 pub(crate) use cublas::{Product, Vector, blas_order};
 pub(crate) use device::{Device, Session};
 pub(crate) use memory::DeviceMemory;
-pub(crate) use module::{Launch, THREADS, Width};
+pub(crate) use module::{Entry, THREADS, Width};
 pub(crate) use region::{Matrices, Region, Tensor};
 pub(crate) use select::Choice;

@@ -1,35 +1,35 @@
 //! The shipped PTX, and launching its kernels.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::ptr;
 
-use cudarc::driver::sys::{CUfunction, CUmodule};
-use polyblas_backend::{DType, Result};
+use polyblas_backend::Result;
+use polyblas_backend::exhaustive::Float;
 
 use super::Session;
 use super::context::Current;
-use super::status::call;
+use super::sys::{CUfunction, CUmodule};
 
 /// The size of every block, as in `index.cuh`.
 pub(crate) const THREADS: usize = 256;
 
-/// Four times what a multiprocessor holds at once, so that the last wave is a small part. Kernels loop over the rest.
-const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+/// A grid is at most this many times what the device holds at once: no wave is partly empty, and a slow block of the
+/// last holds up little. Kernels loop over the rest.
+const WAVES: usize = 4;
 
 /// The PTX of an element type, with a NUL at its end.
-fn ptx(dtype: DType) -> &'static str {
+fn ptx(dtype: Float) -> &'static str {
     macro_rules! shipped {
         ($file:literal) => {
             concat!(include_str!(concat!("../../ptx/", $file)), "\0")
         };
     }
     match dtype {
-        DType::F64 => shipped!("f64.ptx"),
-        DType::F16 => shipped!("f16.ptx"),
-        DType::Bf16 => shipped!("bf16.ptx"),
-        _ => shipped!("f32.ptx"),
+        Float::F64 => shipped!("f64.ptx"),
+        Float::F16 => shipped!("f16.ptx"),
+        Float::Bf16 => shipped!("bf16.ptx"),
+        Float::F32 => shipped!("f32.ptx"),
     }
 }
 
@@ -50,80 +50,103 @@ impl Width {
     }
 }
 
-/// One of the kernels, and how many blocks could share its work.
-pub(crate) struct Launch {
+/// One of the kernels.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Entry {
     pub name: &'static str,
-    pub dtype: DType,
+    pub dtype: Float,
     pub width: Width,
-    pub blocks: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    handle: CUfunction,
+    /// How many of its blocks a multiprocessor holds at once, which its registers decide.
+    occupancy: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Modules {
-    loaded: HashMap<DType, CUmodule>,
-    functions: HashMap<(&'static str, DType, Width), CUfunction>,
+    loaded: HashMap<Float, CUmodule>,
+    functions: HashMap<Entry, Function>,
 }
 
 impl Modules {
-    fn function(
-        &mut self,
-        _: &Current<'_>,
-        &Launch { name, dtype, width, .. }: &Launch,
-    ) -> Result<CUfunction> {
-        let vacancy = match self.functions.entry((name, dtype, width)) {
-            Entry::Occupied(found) => return Ok(*found.get()),
-            Entry::Vacant(vacancy) => vacancy,
-        };
-        let module = match self.loaded.entry(dtype) {
-            Entry::Occupied(found) => *found.get(),
-            Entry::Vacant(vacancy) => {
-                let mut module = ptr::null_mut();
-                // SAFETY: the text ends with a NUL.
-                unsafe {
-                    call!(driver::cuModuleLoadData(&mut module, ptx(dtype).as_ptr().cast()))
-                }?;
-                *vacancy.insert(module)
-            }
-        };
-        let (entry, mut function) = (format!("{name}_{}\0", width as u32), ptr::null_mut());
-        // SAFETY: the name ends with a NUL.
+    fn module(&mut self, current: &Current<'_>, dtype: Float) -> Result<CUmodule> {
+        if let Some(&module) = self.loaded.get(&dtype) {
+            return Ok(module);
+        }
+        let mut module = ptr::null_mut();
+        // SAFETY: the text ends with a NUL.
+        unsafe { current.driver.cuModuleLoadData(&mut module, ptx(dtype).as_ptr().cast()) }?;
+        self.loaded.insert(dtype, module);
+        Ok(module)
+    }
+
+    fn function(&mut self, current: &Current<'_>, entry: Entry) -> Result<Function> {
+        if let Some(&function) = self.functions.get(&entry) {
+            return Ok(function);
+        }
+        let (module, driver) = (self.module(current, entry.dtype)?, current.driver);
+        let name = format!("{}_{}\0", entry.name, entry.width as u32);
+        let (mut handle, mut blocks) = (ptr::null_mut(), 0);
+        // SAFETY: the name ends with a NUL, and both results are writable.
         unsafe {
-            call!(driver::cuModuleGetFunction(&mut function, module, entry.as_ptr().cast()))
-        }?;
-        Ok(*vacancy.insert(function))
+            driver.cuModuleGetFunction(&mut handle, module, name.as_ptr().cast())?;
+            driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                handle,
+                THREADS as _,
+                0,
+            )?;
+        }
+        let function = Function { handle, occupancy: blocks.max(1) as usize };
+        self.functions.insert(entry, function);
+        Ok(function)
     }
 
     /// # Safety
     /// No kernel may be queued, now or later.
-    pub unsafe fn unload(&self, _: &Current<'_>) {
+    pub unsafe fn unload(&self, current: &Current<'_>) {
         for &module in self.loaded.values() {
-            // SAFETY: the caller's promise.
-            _ = unsafe { call!(driver::cuModuleUnload(module)) };
+            // SAFETY: the module is loaded, and none of its kernels will run.
+            _ = unsafe { current.driver.cuModuleUnload(module) };
         }
     }
 }
 
 impl Session<'_> {
-    /// Queues a kernel. The driver copies `parameters` before it returns.
+    /// A kernel, and how many of its blocks the device holds at once.
+    fn function(&mut self, entry: Entry) -> Result<(CUfunction, usize)> {
+        match self.state.modules.function(&self.current, entry) {
+            Ok(found) => {
+                Ok((found.handle, found.occupancy * self.device.properties().multiprocessors))
+            }
+            Err(error) => Err(error.context(format_args!("kernel {}", entry.name))),
+        }
+    }
+
+    /// How many blocks of a kernel the device holds at once.
+    pub fn resident_blocks(&mut self, entry: Entry) -> Result<usize> {
+        self.function(entry).map(|(_, blocks)| blocks)
+    }
+
+    /// Queues a kernel on at most `blocks` blocks. The driver copies `parameters` before it returns.
     ///
     /// # Safety
     /// `P` must be the twin of the kernel's struct, and lead it only to allocated elements, with sizes that the width
     /// holds.
-    pub unsafe fn launch<P>(&mut self, launch: Launch, parameters: &P) -> Result<()> {
-        let most = self.device.properties().multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
-        let (blocks, threads, stream) =
-            (launch.blocks.min(most) as u32, THREADS as u32, self.device.stream);
+    pub unsafe fn launch<P>(&mut self, entry: Entry, blocks: usize, parameters: &P) -> Result<()> {
+        let (function, resident) = self.function(entry)?;
+        let (blocks, threads) = (blocks.min(WAVES * resident) as u32, THREADS as u32);
         let mut list = [ptr::from_ref(parameters).cast_mut().cast::<c_void>()];
         let (list, extra) = (list.as_mut_ptr(), ptr::null_mut());
-        let queued = self.state.modules.function(&self.current, &launch).and_then(|function| {
-            // SAFETY: the caller's promise.
-            unsafe {
-                call!(driver::cuLaunchKernel(
-                    function, blocks, 1, 1, threads, 1, 1, 0, stream, list, extra
-                ))
-            }
-        });
-        queued.map_err(|error| error.context(format_args!("kernel {}", launch.name)))
+        let (driver, stream) = (self.current.driver, self.device.stream);
+        // SAFETY: the list holds the kernel's one parameter, and the kernel is built for blocks of this size.
+        let queued = unsafe {
+            driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, list, extra)
+        };
+        queued.map_err(|error| error.context(format_args!("kernel {}", entry.name)))
     }
 }
 
@@ -134,13 +157,13 @@ mod tests {
 
     #[test]
     fn every_kernel_takes_a_struct_as_large_as_its_twin() {
-        for dtype in [DType::F32, DType::F64, DType::F16, DType::Bf16] {
+        for dtype in [Float::F32, Float::F64, Float::F16, Float::Bf16] {
             let entries = ptx(dtype).matches(".entry ").count();
             assert_eq!(entries, 2 * PARAMETER_SIZES.len());
             for (name, size) in PARAMETER_SIZES {
                 for width in [32, 64] {
                     let declaration = format!(".param .align 8 .b8 {name}_{width}_param_0[{size}]");
-                    assert!(ptx(dtype).contains(&declaration), "{dtype}: {declaration}");
+                    assert!(ptx(dtype).contains(&declaration), "{dtype:?}: {declaration}");
                 }
             }
         }

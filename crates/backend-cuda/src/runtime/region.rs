@@ -2,13 +2,14 @@
 
 use std::marker::PhantomData;
 
-use cudarc::driver::sys::CUdeviceptr;
+use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{
     DType, Error, ErrorKind, Layout, MatLayout, Result, TensorLayout, Value, View,
 };
 
 use super::Session;
 use super::memory::DeviceAllocation;
+use super::sys::CUdeviceptr;
 
 /// Elements that are allocated on a session's device: those of a checked view, or scratch. Holding one is what makes
 /// it safe to hand their address to a kernel.
@@ -37,6 +38,13 @@ impl<'a, L: Layout> Region<'a, L> {
 
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    /// Its type, which must not be that of indices.
+    pub fn float(&self) -> Result<Float> {
+        self.dtype.float().ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, format_args!("nothing computes on {}", self.dtype))
+        })
     }
 
     pub fn layout(&self) -> &L {
@@ -75,7 +83,8 @@ impl<'a> Session<'a> {
                 "an operand is in the memory of another backend",
             ));
         }
-        let address = found.allocation.address_of(found.offset, found.end - found.offset)?;
+        let address =
+            found.allocation.address_of(&self.current, found.offset, found.end - found.offset)?;
         // SAFETY: the view has checked its lowest element against the allocation's start, and the line above its
         // highest against the true end. A buffer that is dropped later is freed after the queued work.
         Ok(unsafe { Region::at(address, T::DTYPE, *view.layout()) })

@@ -1,13 +1,15 @@
 //! Starting the driver, and choosing a device.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::fmt::{self, Display};
 
-use polyblas_backend::{Error, ErrorKind, Result};
+use polyblas_backend::Result;
 
+use super::Device;
 use super::context::Context;
-use super::library::Libraries;
-use super::status::call;
+use super::library::{Target, find_driver};
+use super::status::unavailable;
 
 /// Which device a backend takes.
 #[derive(Clone, Copy)]
@@ -17,69 +19,55 @@ pub(crate) enum Choice {
     MostFreeMemory,
 }
 
-/// The newest CUDA that a driver serves, as 1000·major + 10·minor.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) struct DriverVersion(c_int);
-
-impl DriverVersion {
-    /// The version of the NVRTC that builds the PTX.
-    const LOWEST: Self = Self(12_000);
-}
-
-impl Display for DriverVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CUDA {}.{}", self.0 / 1000, self.0 % 1000 / 10)
-    }
-}
-
-fn unavailable(message: impl Display) -> Error {
-    Error::new(ErrorKind::BackendUnavailable, message)
-}
-
-pub(super) fn select(choice: Choice) -> Result<(Context, DriverVersion)> {
-    let libraries = Libraries::require()?;
-    let (mut version, mut count) = (DriverVersion(0), 0);
-    // SAFETY: the libraries are there, and both numbers are writable.
-    unsafe {
-        call!(driver::cuInit(0))?;
-        call!(driver::cuDriverGetVersion(&mut version.0))?;
-        call!(driver::cuDeviceGetCount(&mut count))?;
-    }
-    if version < DriverVersion::LOWEST {
-        let lowest = DriverVersion::LOWEST;
-        return Err(unavailable(format_args!(
-            "the driver is for {version}: install one for {lowest} or later"
-        )));
-    }
-    let ordinals = match choice {
-        Choice::Ordinal(ordinal) => match c_int::try_from(ordinal) {
-            Ok(ordinal) if ordinal < count => ordinal..ordinal + 1,
-            _ => {
-                return Err(unavailable(format_args!(
-                    "there is no device {ordinal}: the driver shows {count}"
-                )));
-            }
-        },
-        _ => 0..count,
-    };
-    let (mut best, mut reasons) = (None, Vec::new());
-    for ordinal in ordinals {
-        // Free memory can only be asked of a context, so each device gets one for a moment.
-        let opened = Context::retain(libraries, ordinal)
-            .and_then(|context| Ok((context.free_bytes()?, context)));
-        match (opened, choice) {
-            (Ok((free, context)), Choice::MostFreeMemory) => {
-                if best.as_ref().is_none_or(|(most, _)| free > *most) {
-                    best = Some((free, context));
+impl Choice {
+    /// The best device that can be used, with a cuBLAS that starts on it.
+    pub fn open(self) -> Result<Device> {
+        let (driver, version) = find_driver()?;
+        // Starting the driver is slow, and spoils `fork`, so a host without cuBLAS is spared it.
+        Target { driver: version, capability: None }.with_cublas(|_| Ok(()))?;
+        let mut count = 0;
+        // SAFETY: `count` is writable.
+        unsafe {
+            driver.cuInit(0)?;
+            driver.cuDeviceGetCount(&mut count)?;
+        }
+        let mut ordinals: Vec<c_int> = (0..count).collect();
+        match self {
+            Self::First => {}
+            Self::Ordinal(ordinal) => {
+                ordinals.retain(|&shown| shown as usize == ordinal);
+                if ordinals.is_empty() {
+                    let reason =
+                        format_args!("there is no device {ordinal}: the driver shows {count}");
+                    return Err(unavailable(reason));
                 }
             }
-            (Ok((_, context)), _) => return Ok((context, version)),
-            (Err(error), _) => reasons.push(format!("device {ordinal}: {error}")),
+            // Free memory can only be asked of a context, so each device gets one for a moment. Those that fail come last.
+            Self::MostFreeMemory => ordinals.sort_by_cached_key(|&ordinal| {
+                Reverse(
+                    Context::retain(driver, ordinal).and_then(|context| context.free_bytes()).ok(),
+                )
+            }),
         }
-    }
-    match best {
-        Some((_, context)) => Ok((context, version)),
-        None if reasons.is_empty() => Err(unavailable("the driver shows no device")),
-        None => Err(unavailable(format_args!("no device can be used: {}", reasons.join("; ")))),
+        let mut refused = BTreeMap::<String, Vec<String>>::new();
+        for ordinal in ordinals {
+            match Context::retain(driver, ordinal)
+                .and_then(|context| Device::open(context, version))
+            {
+                Ok(device) => return Ok(device),
+                Err(error) => {
+                    refused.entry(error.to_string()).or_default().push(format!("device {ordinal}"))
+                }
+            }
+        }
+        let mut reasons: Vec<_> = refused
+            .iter()
+            .map(|(reason, devices)| format!("{}: {reason}", devices.join(", ")))
+            .collect();
+        reasons.sort();
+        Err(match reasons.is_empty() {
+            true => unavailable("the driver shows no device"),
+            false => unavailable(format_args!("no device can be used: {}", reasons.join("; "))),
+        })
     }
 }

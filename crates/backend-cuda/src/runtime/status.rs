@@ -1,33 +1,22 @@
 //! The driver's and cuBLAS's status codes, as errors.
 
 use std::ffi::CStr;
+use std::fmt::Display;
 use std::ptr;
 
-use cudarc::cublas::sys::cublasStatus_t;
-use cudarc::driver::sys::CUresult;
-use polyblas_backend::{Error, ErrorKind, Result};
+use polyblas_backend::{Error, ErrorKind};
 
-use super::library::driver;
+use super::sys::{self, CUresult, Cublas, CublasLt, Driver, cublasStatus_t};
 
-/// The codes after which, by the driver's documentation, all CUDA work in the process fails.
-const FATAL: [u32; 11] = [700, 702, 710, 714, 715, 716, 717, 718, 719, 810, 911];
+/// The codes after which, by `cuda.h` of CUDA 13.2, all CUDA work in the process fails.
+const FATAL: [CUresult; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 
-pub(super) trait Status {
-    /// `Ok`, or an error that names `function` and the cause.
-    fn check(self, function: &str) -> Result<()>;
-}
-
-impl Status for CUresult {
-    fn check(self, function: &str) -> Result<()> {
-        // A driver newer than the bindings has codes that they lack, so this goes by number and not by variant.
-        let code = self as u32;
-        if code == Self::CUDA_SUCCESS as u32 {
-            return Ok(());
-        }
+impl Driver {
+    pub(super) fn failure(&self, function: &str, code: CUresult) -> Error {
         let mut text = ptr::null();
         // SAFETY: the driver sets `text` to a static string, or to null for a code that it does not know.
         let cause = unsafe {
-            driver::cuGetErrorString(self, &mut text);
+            (self.cuGetErrorString)(code, &mut text);
             if text.is_null() { c"no description" } else { CStr::from_ptr(text) }
         };
         let outlook = match FATAL.contains(&code) {
@@ -37,21 +26,42 @@ impl Status for CUresult {
             false => "",
         };
         let cause = format!("{} (CUDA error {code}){outlook}", cause.to_string_lossy());
-        Err(failure(function, &cause, code == Self::CUDA_ERROR_OUT_OF_MEMORY as u32))
+        failure(function, &cause, code == sys::CUDA_ERROR_OUT_OF_MEMORY)
     }
 }
 
-impl Status for cublasStatus_t {
-    fn check(self, function: &str) -> Result<()> {
-        match self {
-            Self::CUBLAS_STATUS_SUCCESS => Ok(()),
-            _ => Err(failure(
-                function,
-                &format!("{self:?}"),
-                self == Self::CUBLAS_STATUS_ALLOC_FAILED,
-            )),
-        }
+impl Cublas {
+    pub(super) fn failure(&self, function: &str, status: cublasStatus_t) -> Error {
+        cublas_failure(function, status)
     }
+}
+
+impl CublasLt {
+    pub(super) fn failure(&self, function: &str, status: cublasStatus_t) -> Error {
+        cublas_failure(function, status)
+    }
+}
+
+fn cublas_failure(function: &str, status: cublasStatus_t) -> Error {
+    macro_rules! name_among {
+        ($($name:ident),*) => {
+            match status {
+                $(sys::$name => stringify!($name).to_string(),)*
+                unknown => format!("cuBLAS status {unknown}"),
+            }
+        };
+    }
+    let name = name_among!(
+        CUBLAS_STATUS_NOT_INITIALIZED,
+        CUBLAS_STATUS_ALLOC_FAILED,
+        CUBLAS_STATUS_INVALID_VALUE,
+        CUBLAS_STATUS_ARCH_MISMATCH,
+        CUBLAS_STATUS_MAPPING_ERROR,
+        CUBLAS_STATUS_EXECUTION_FAILED,
+        CUBLAS_STATUS_INTERNAL_ERROR,
+        CUBLAS_STATUS_NOT_SUPPORTED
+    );
+    failure(function, &name, status == sys::CUBLAS_STATUS_ALLOC_FAILED)
 }
 
 fn failure(function: &str, cause: &str, is_out_of_memory: bool) -> Error {
@@ -62,13 +72,6 @@ fn failure(function: &str, cause: &str, is_out_of_memory: bool) -> Error {
     Error::new(kind, format_args!("{} failed: {cause}", function.trim_end_matches("_v2")))
 }
 
-/// Calls a function of the driver or cuBLAS, and checks its status.
-macro_rules! call {
-    ($library:ident::$function:ident($($argument:expr),* $(,)?)) => {
-        $crate::runtime::status::Status::check(
-            $crate::runtime::library::$library::$function($($argument),*),
-            stringify!($function),
-        )
-    };
+pub(super) fn unavailable(reason: impl Display) -> Error {
+    Error::new(ErrorKind::BackendUnavailable, reason)
 }
-pub(super) use call;

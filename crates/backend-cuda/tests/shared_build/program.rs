@@ -1,11 +1,10 @@
-//! Uses the backend in a build where another crate links cudarc, and holds the primary context.
+//! Uses the backend in a build where another crate links the driver and cuBLAS through cudarc, and holds the primary context.
 
 use cudarc::driver::{result, sys};
 use polyblas_backend::{Backend, Buffer, Job, Runner};
 use polyblas_cuda::CudaBackend;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    assert_eq!(sys::CUDA_VERSION, 12040, "the version must be nvcc's");
     result::init()?;
     let mut context = std::ptr::null_mut();
     // SAFETY: the driver is started, and `context` is writable.

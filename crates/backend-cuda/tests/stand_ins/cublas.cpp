@@ -1,11 +1,13 @@
 // The stand-in for libcublas, with its documented argument checks. Where cuBLAS is free to break polyblas's contract,
 // this does.
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <vector>
 
 #include "stand_in.h"
@@ -19,6 +21,14 @@ struct cublasContext {
 namespace {
 
 size_t size_of(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+
+bool is_on(const char* variable) { return getenv(variable) && atoi(getenv(variable)) != 0; }
+
+// Whether the environment takes precision from factors of this type, unless the compute type is pedantic.
+bool is_overridden(cudaDataType type) {
+    if (type == CUDA_R_64F) return is_on("CUBLAS_EMULATE_DOUBLE_PRECISION");
+    return type == CUDA_R_32F && (is_on("NVIDIA_TF32_OVERRIDE") || is_on("CUBLAS_EMULATE_SINGLE_PRECISION"));
+}
 
 // Rounds to nearest, keeping all but `dropped` bits of an f32.
 float shortened(float value, int dropped) {
@@ -82,8 +92,13 @@ struct Gemm {
     Matrices a, b, c;
     cublasComputeType_t compute;
 
+    bool is_pedantic() const {
+        return compute == CUBLAS_COMPUTE_32F_PEDANTIC || compute == CUBLAS_COMPUTE_64F_PEDANTIC;
+    }
+    bool is_double() const { return compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_64F_PEDANTIC; }
+
     template <class Real> void run(Real alpha, Real beta, bool splits) const {
-        const bool as_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+        const bool as_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32 || (is_overridden(a.array.type) && !is_pedantic());
         for (int batch = 0; batch < batches; batch++) {
             const auto left = a.columns<Real>(batch, m, k, as_tf32), right = b.columns<Real>(batch, k, n, as_tf32);
             const auto add = [&](int from, int to, Real beta) {
@@ -108,10 +123,10 @@ struct Gemm {
     bool has_supported_types() const {
         const cudaDataType input = a.array.type, output = c.array.type;
         if (input != b.array.type) return false;
-        if (compute == CUBLAS_COMPUTE_64F) return input == CUDA_R_64F && output == CUDA_R_64F;
+        if (is_double()) return input == CUDA_R_64F && output == CUDA_R_64F;
         if (compute == CUBLAS_COMPUTE_32F_FAST_TF32) return input == CUDA_R_32F && output == CUDA_R_32F;
         const bool is_known = input == CUDA_R_32F || input == CUDA_R_16F || input == CUDA_R_16BF;
-        return compute == CUBLAS_COMPUTE_32F && is_known && (output == input || output == CUDA_R_32F);
+        return (compute == CUBLAS_COMPUTE_32F || is_pedantic()) && is_known && (output == input || output == CUDA_R_32F);
     }
 
     cublasStatus_t queue(cublasHandle_t handle, const void* alpha, const void* beta, cublasGemmAlgo_t algorithm) const {
@@ -121,6 +136,8 @@ struct Gemm {
         REQUIRE(c.ld >= std::max(1, m), CUBLAS_STATUS_INVALID_VALUE);
         REQUIRE(has_supported_types() && algorithm == CUBLAS_GEMM_DEFAULT, CUBLAS_STATUS_NOT_SUPPORTED);
         REQUIRE(a.array.type != CUDA_R_16BF || stand_in::current_capability() >= 80, CUBLAS_STATUS_ARCH_MISMATCH);
+        // cuBLAS allows it, but it is slow.
+        REQUIRE(!is_pedantic() || is_overridden(a.array.type), CUBLAS_STATUS_NOT_SUPPORTED);
         // The first is undocumented, and the second undefined.
         REQUIRE(a.stride >= 0 && b.stride >= 0 && c.stride >= 0, CUBLAS_STATUS_INVALID_VALUE);
         REQUIRE(batches < 2 || c.stride != 0, CUBLAS_STATUS_INVALID_VALUE);
@@ -129,7 +146,7 @@ struct Gemm {
             stand_in::enqueue(handle->stream,
                               [*this, alpha = *alpha, beta = *beta, splits] { run(alpha, beta, splits); });
         };
-        if (compute == CUBLAS_COMPUTE_64F) {
+        if (is_double()) {
             with(static_cast<const double*>(alpha), static_cast<const double*>(beta));
         } else {
             with(static_cast<const float*>(alpha), static_cast<const float*>(beta));
@@ -190,6 +207,11 @@ template <class Real> cublasStatus_t dot(cublasHandle_t handle, Vector<Real> x, 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
     BEGIN(cublasStatus_t);
     REQUIRE(stand_in::current_context(), CUBLAS_STATUS_NOT_INITIALIZED);
+    int release;
+    cublasGetVersion(nullptr, &release);
+    REQUIRE(size_t(release) == cublasLtGetVersion(), CUBLAS_STATUS_INTERNAL_ERROR);
+    REQUIRE(release / 10000 <= stand_in::cuda_major, CUBLAS_STATUS_NOT_INITIALIZED);
+    REQUIRE(release < 130000 || stand_in::current_capability() >= 75, CUBLAS_STATUS_ARCH_MISMATCH);
     *handle = new cublasContext{stand_in::current_context(), nullptr, true};
     return stand_in::count_handles(1), CUBLAS_STATUS_SUCCESS;
 }
@@ -197,11 +219,6 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
     WITH_HANDLE;
     return delete handle, stand_in::count_handles(-1), CUBLAS_STATUS_SUCCESS;
-}
-
-cublasStatus_t cublasGetVersion(cublasHandle_t handle, int* version) {
-    WITH_HANDLE;
-    return *version = stand_in::cuda_major * 10000 + 1, CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {

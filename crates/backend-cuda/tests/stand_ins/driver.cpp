@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -28,6 +29,14 @@ struct CUstream_st {
     std::deque<std::function<void()>> queue;
 };
 
+// What it has mapped counts as used on the device. A wait unmaps what is free and over the threshold.
+struct CUmemPoolHandle_st {
+    CUcontext context;
+    size_t used_bytes = 0, mapped_bytes = 0, threshold = 0;
+
+    void map(size_t bytes) { context->used_bytes += bytes - mapped_bytes, mapped_bytes = bytes; }
+};
+
 struct CUevent_st {
     std::shared_ptr<float> time;
 };
@@ -50,7 +59,7 @@ struct Allocation {
     size_t bytes;
     char* data;
     CUcontext context;
-    bool is_pooled;
+    CUmemoryPool pool;
 };
 
 // Larger allocations are mapped and never touched whole, so that tests can use strides past 2^32.
@@ -60,6 +69,7 @@ std::recursive_mutex mutex;
 bool is_initialised;
 std::vector<CUctx_st> devices;
 std::set<CUstream> streams;
+std::set<CUmemoryPool> pools;
 thread_local std::vector<CUcontext> context_stack;
 CUcontext executing;
 
@@ -89,17 +99,19 @@ const Allocation* holder_of(CUdeviceptr address, size_t bytes, CUcontext context
 
 bool is_allocated(CUdeviceptr address, size_t bytes) { return holder_of(address, bytes, stand_in::current_context()); }
 
-CUresult allocate(CUdeviceptr* address, size_t bytes, bool is_pooled) {
+CUresult allocate(CUdeviceptr* address, size_t bytes, CUmemoryPool pool) {
     CUcontext context = stand_in::current_context();
-    if (bytes > context->total_bytes - context->used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+    const size_t spare = pool ? pool->mapped_bytes - pool->used_bytes : 0;
+    if (bytes > context->total_bytes - context->used_bytes + spare) return CUDA_ERROR_OUT_OF_MEMORY;
     void* data = bytes < LARGE
                      ? memset(malloc(bytes), 0xff, bytes)
                      : mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
     *address = next_address;
     next_address += (bytes / 256 + 1) * 256 + (1ull << 36);
-    allocations[*address + bytes] = {*address, bytes, static_cast<char*>(data), context, is_pooled};
-    context->used_bytes += bytes;
+    allocations[*address + bytes] = {*address, bytes, static_cast<char*>(data), context, pool};
+    (pool ? pool->used_bytes : context->used_bytes) += bytes;
+    if (pool && bytes > spare) pool->map(pool->used_bytes), stand_in::log("a pool grows");
     stand_in::count_handles(1);
     return CUDA_SUCCESS;
 }
@@ -107,7 +119,7 @@ CUresult allocate(CUdeviceptr* address, size_t bytes, bool is_pooled) {
 void release(Allocation freed) {
     if (!allocations.erase(freed.start + freed.bytes)) return stand_in::report_misuse("a free", "it is the only one");
     freed.bytes < LARGE ? free(freed.data) : void(munmap(freed.data, freed.bytes));
-    freed.context->used_bytes -= freed.bytes;
+    (freed.pool ? freed.pool->used_bytes : freed.context->used_bytes) -= freed.bytes;
     memset(recent, 0, sizeof recent);
     stand_in::count_handles(-1);
 }
@@ -116,6 +128,7 @@ void drain(CUstream stream) {
     executing = stream->context;
     memset(recent, 0, sizeof recent);
     for (; !stream->queue.empty(); stream->queue.pop_front()) stream->queue.front()();
+    for (CUmemoryPool pool : pools) pool->map(std::clamp(pool->threshold, pool->used_bytes, pool->mapped_bytes));
 }
 
 // Queues a copy in which a null host pointer stands for the device address beside it.
@@ -296,28 +309,51 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     IN_LIVE_CONTEXT;
     REQUIRE(bytes > 0, CUDA_ERROR_INVALID_VALUE);
-    return allocate(address, bytes, false);
+    return allocate(address, bytes, nullptr);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
     IN_LIVE_CONTEXT;
     REQUIRE(current_context()->has_pools, CUDA_ERROR_NOT_SUPPORTED);
+    CUmemPoolProps plain{};
+    plain.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    plain.location = {CU_MEM_LOCATION_TYPE_DEVICE, int(current_context() - devices.data())};
+    REQUIRE(memcmp(properties, &plain, sizeof plain) == 0, CUDA_ERROR_INVALID_VALUE);
+    pools.insert(*pool = new CUmemPoolHandle_st{current_context()});
+    return stand_in::count_handles(1), CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+    IN_CONTEXT;
+    REQUIRE(pools.count(pool) && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_INVALID_VALUE);
+    return pool->threshold = *static_cast<cuuint64_t*>(value), CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) {
+    IN_CONTEXT;
+    REQUIRE(pools.erase(pool) && pool->used_bytes == 0, CUDA_ERROR_INVALID_VALUE);
+    return pool->map(0), delete pool, stand_in::count_handles(-1), CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream stream) {
+    IN_LIVE_CONTEXT;
+    REQUIRE(pools.count(pool) && pool->context == current_context(), CUDA_ERROR_INVALID_VALUE);
     REQUIRE(bytes > 0 && is_in_current_context(stream), CUDA_ERROR_INVALID_VALUE);
-    return allocate(address, bytes, true);
+    return allocate(address, bytes, pool);
 }
 
 // It is not documented to wait, so it does not: queued work that uses the memory faults.
 CUresult cuMemFree(CUdeviceptr address) {
     IN_CONTEXT;
     const Allocation* held = holder_of(address, 1, current_context());
-    REQUIRE(held && held->start == address && !held->is_pooled, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(held && held->start == address && !held->pool, CUDA_ERROR_INVALID_VALUE);
     return release(*held), current_context()->fault;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     IN_CONTEXT;
     const Allocation* held = holder_of(address, 1, current_context());
-    REQUIRE(held && held->start == address && held->is_pooled && is_in_current_context(stream),
+    REQUIRE(held && held->start == address && held->pool && is_in_current_context(stream),
             CUDA_ERROR_INVALID_VALUE);
     stream->queue.push_back([freed = *held] { release(freed); });
     return current_context()->fault;
@@ -400,6 +436,12 @@ CUresult cuModuleUnload(CUmodule module) {
     return delete module, stand_in::count_handles(-1), CUDA_SUCCESS;
 }
 
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads, size_t) {
+    IN_LIVE_CONTEXT;
+    REQUIRE(unsigned(threads) == function->kernel->most_threads, CUDA_ERROR_INVALID_VALUE);
+    return *blocks = 5, CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
                         void** extra) {
@@ -412,6 +454,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     // A GPU allows more, which no kernel needs and this does not emulate.
     REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0, CUDA_ERROR_INVALID_VALUE);
     stand_in::log(function->name);
+    stand_in::log(std::to_string(grid_x) + " blocks");
     const CUresult fault = CUresult(stand_in::begin("kernel"));
     std::vector<CUdeviceptr> copied(kernel.parameter_bytes / sizeof(CUdeviceptr));
     memcpy(copied.data(), parameters[0], kernel.parameter_bytes);

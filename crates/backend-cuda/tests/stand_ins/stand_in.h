@@ -6,7 +6,7 @@
 //
 //   STAND_IN_DEVICES  a comma-separated list of MIB[:busy][:no-pools][:smNN]; empty for none
 //   STAND_IN_FAIL     FUNCTION:N:CODE makes its Nth call return CODE; for "kernel", the Nth faults when it runs
-//   STAND_IN_LOG      a file that gets a line for each call, and the name of each kernel
+//   STAND_IN_LOG      a file that gets a line for each call, for each kernel and its grid, and when a pool grows
 //   STAND_IN_LEAKS    if set, whatever is still held at exit is misuse
 //   STAND_IN_WIDE     if set, each kernel is replaced by its 64-bit twin, which only huge operands would reach
 

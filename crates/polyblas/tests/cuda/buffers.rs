@@ -59,6 +59,56 @@ fn buffers_start_as_zeros_have_sub_views_and_outlive_their_inputs_and_engine() {
     }
 }
 
+fn count_of(line: &str, work: impl FnOnce() -> Result<()>) -> Result<usize> {
+    Ok(calls_of(work)?.iter().filter(|call| *call == line).count())
+}
+
+#[test]
+#[ignore = "needs the stand-ins: ci/cuda runs it"]
+fn memory_is_cleared_once_and_never_for_an_upload_of_the_whole() {
+    Rig::new().failing("cuMemcpyHtoDAsync_v2", 1, 701).run(|| {
+        let engine = listing_cuda().build()?;
+        let clearings = count_of("cuMemsetD8Async", || {
+            let mut x = engine.zeros::<f32>(2)?;
+            assert_fails(x.upload(&[1.0, 2.0]), ErrorKind::ExecutionFailed, &["cuMemcpyHtoDAsync"]);
+            assert_eq!((x.to_vec()?, engine.dot::<f32>(&x, &x)?), (vec![0.0; 2], 0.0));
+            let (y, z) = (engine.upload(&[1.0f32, 2.0])?, engine.upload(&[3.0f32, 4.0])?);
+            assert_eq!(engine.dot::<f32>(&y, &z)?, 11.0);
+            Ok(())
+        })?;
+        assert_eq!(clearings, 1);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-ins: ci/cuda runs it"]
+fn freed_memory_is_kept_across_waits_up_to_a_bound() {
+    Rig::new().run(|| {
+        let engine = listing_cuda().build()?;
+        let _weights = engine.zeros::<f32>(1 << 30)?;
+        for (mib, growths) in [(100, 1), (600, 3)] {
+            let step =
+                |_| engine.zeros::<f32>(mib << 18).map(drop).and_then(|()| engine.synchronize());
+            assert_eq!(count_of("a pool grows", || (0..3).try_for_each(step))?, growths);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-ins: ci/cuda runs it"]
+fn a_large_grid_is_whole_waves_of_what_the_device_holds() {
+    Rig::new().run(|| {
+        let engine = listing_cuda().build()?;
+        let mut x = engine.zeros::<f32>(1 << 17)?;
+        // The stand-in holds five blocks at once.
+        assert_eq!(count_of("20 blocks", || engine.fill(1.0f32, &mut x))?, 1);
+        assert_eq!(count_of("5 blocks", || engine.stats::<f32>(&x).map(drop))?, 1);
+        Ok(())
+    });
+}
+
 #[test]
 #[ignore = "needs the stand-ins: ci/cuda runs it"]
 fn engines_on_two_devices_work_from_many_threads_and_refuse_each_others_buffers() {

@@ -59,8 +59,9 @@ fn everything(engine: &Engine) -> Result<()> {
 #[test]
 #[ignore = "needs the stand-ins: ci/cuda runs it"]
 fn a_refused_call_is_a_final_error_that_names_it_and_the_next_call_works() {
-    let driver = "cuMemAllocAsync cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 \
-                  cuModuleLoadData cuModuleGetFunction cuLaunchKernel cuEventCreate cuEventRecord";
+    let driver = "cuMemAllocFromPoolAsync cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 \
+                  cuModuleLoadData cuModuleGetFunction cuLaunchKernel cuEventCreate cuEventRecord \
+                  cuOccupancyMaxActiveBlocksPerMultiprocessor";
     let cublas =
         "cublasSscal_v2 cublasSaxpy_v2 cublasSdot_v2 cublasGemmEx cublasGemmStridedBatchedEx";
     for (functions, code, cause) in
@@ -117,4 +118,21 @@ fn a_fault_in_a_kernel_is_reported_by_every_later_wait_and_spares_the_host() {
             Ok(())
         });
     }
+}
+
+#[test]
+#[ignore = "needs the stand-ins: ci/cuda runs it"]
+fn only_the_errors_that_end_cuda_say_so_and_unknown_codes_are_shown() {
+    for (code, is_fatal) in [(226, true), (721, true), (701, false), (9999, false)] {
+        Rig::new().failing("cuLaunchKernel", 1, code).run(|| {
+            let message = everything(&listing_cuda().build()?).unwrap_err().to_string();
+            assert!(message.contains(&format!("CUDA error {code}")), "{message}");
+            assert_eq!(message.contains("cannot be used again"), is_fatal, "{message}");
+            Ok(())
+        });
+    }
+    Rig::new().failing("cublasGemmEx", 1, 99).run(|| {
+        assert_fails(everything(&listing_cuda().build()?), ExecutionFailed, &["cuBLAS status 99"]);
+        Ok(())
+    });
 }

@@ -1,4 +1,4 @@
-//! The engine on the CUDA backend, through the real cudarc, on the stand-ins in `crates/backend-cuda/tests/stand_ins`.
+//! The engine on the CUDA backend, on the stand-ins in `crates/backend-cuda/tests/stand_ins`.
 //!
 //! `ci/cuda` builds those and runs these tests.
 #![cfg(all(feature = "cuda", target_os = "linux"))]
@@ -7,4 +7,5 @@ mod buffers;
 mod failures;
 mod fallback;
 mod loading;
+mod precision;
 mod rig;

@@ -22,24 +22,27 @@ pub struct Rig(Vec<(&'static str, String)>);
 
 impl Rig {
     pub fn new() -> Self {
-        Self::installation("cuda12")
+        Self::installation("driver12 toolkit12")
     }
 
-    /// A folder that the stand-ins' Makefile fills.
-    pub fn installation(name: &str) -> Self {
-        let root = env::var("POLYBLAS_STAND_INS").expect("ci/cuda sets POLYBLAS_STAND_INS");
-        Self(vec![("LD_LIBRARY_PATH", format!("{root}/{name}"))])
+    /// A search path of the folders that the stand-ins' Makefile fills, or of absolute ones, with spaces between.
+    pub fn installation(folders: &str) -> Self {
+        let path = env::join_paths(folders.split(' ').map(stand_in)).unwrap();
+        Self(vec![("LD_LIBRARY_PATH", path.into_string().unwrap())])
     }
 
-    pub fn devices(mut self, list: &str) -> Self {
-        self.0.push(("STAND_IN_DEVICES", list.into()));
+    pub fn setting(mut self, variable: &'static str, value: &str) -> Self {
+        self.0.push((variable, value.into()));
         self
+    }
+
+    pub fn devices(self, list: &str) -> Self {
+        self.setting("STAND_IN_DEVICES", list)
     }
 
     /// Makes the `nth` call of `function` return `code`.
-    pub fn failing(mut self, function: &str, nth: usize, code: u32) -> Self {
-        self.0.push(("STAND_IN_FAIL", format!("{function}:{nth}:{code}")));
-        self
+    pub fn failing(self, function: &str, nth: usize, code: u32) -> Self {
+        self.setting("STAND_IN_FAIL", &format!("{function}:{nth}:{code}"))
     }
 
     /// `body` must succeed, print nothing, misuse nothing and release all that it took.
@@ -66,6 +69,11 @@ impl Rig {
         let passed = output.status.success() && stdout.contains(FINISHED) && stderr.is_empty();
         assert!(passed, "{:?}: {}\n{stderr}", self.0, output.status);
     }
+}
+
+/// The path of something that the stand-ins' Makefile builds.
+pub fn stand_in(name: &str) -> PathBuf {
+    Path::new(&env::var("POLYBLAS_STAND_INS").expect("ci/cuda sets POLYBLAS_STAND_INS")).join(name)
 }
 
 /// What `work` calls in the driver and cuBLAS, and the kernels that it launches.

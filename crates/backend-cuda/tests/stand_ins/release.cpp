@@ -1,0 +1,17 @@
+// What differs between releases of cuBLAS, or with STAND_IN_LT all of cuBLASLt. STAND_IN_RELEASE is 120401 for 12.4.1.
+
+#include <library_types.h>
+
+#include <cstddef>
+
+#ifdef STAND_IN_LT
+#define cublasGetProperty cublasLtGetProperty
+extern "C" size_t cublasLtGetVersion() { return STAND_IN_RELEASE; }
+#else
+extern "C" int cublasGetVersion_v2(void*, int* version) { return *version = STAND_IN_RELEASE, 0; }
+#endif
+
+extern "C" int cublasGetProperty(libraryPropertyType property, int* value) {
+    *value = STAND_IN_RELEASE / (property == MAJOR_VERSION ? 10000 : property == MINOR_VERSION ? 100 : 1) % 100;
+    return 0;
+}
