@@ -11,50 +11,88 @@ struct Map {
     u32 relu, unused;
 };
 
-template <class I, class Out, class Compute> INLINE void assign(const Map& p, Compute compute) {
-    for_each_point<I>(p.walk, compute, [&](const Point<I>& at, Out value) { at.template of<Out>(p.y) = value; });
+// Sets each point of y to `compute(load(point))`.
+template <class I, class Load, class Compute> INLINE void assign(const Map& p, Load load, Compute compute) {
+    using Loaded = decltype(load(Point<I>{}));
+    for_each_point<I>(p.walk, load, [&](const Point<I>& at, const Loaded& loaded) {
+        at.template of<decltype(compute(loaded))>(p.y) = compute(loaded);
+    });
 }
 
-template <class I> INLINE Scalar widened(const Point<I>& at, const Strided& operand) {
-    return widen(at.template of<Element>(operand));
-}
+// The `load` of one operand.
+template <class T> struct Reader {
+    const Strided& operand;
 
-template <class I> INLINE void fill(const Map& p) {
-    assign<I, Element>(p, [&](const Point<I>&) { return p.value; });
-}
-ENTRIES(fill, Map)
+    template <class I> INLINE T operator()(const Point<I>& at) const { return at.template of<T>(operand); }
+};
 
-template <class I> INLINE void copy(const Map& p) {
-    assign<I, Element>(p, [&](const Point<I>& at) { return at.template of<Element>(p.x); });
+template <int N> struct Pair {
+    Pack<N> x, y;
+};
+
+// The `load` of two.
+template <int N> struct PairReader {
+    const Strided &x, &y;
+
+    template <class I> INLINE Pair<N> operator()(const Point<I>& at) const {
+        return {at.template of<Pack<N>>(x), at.template of<Pack<N>>(y)};
+    }
+};
+
+template <class I, int N> INLINE void fill(const Map& p) {
+    Pack<N> values;
+    EACH_ITEM(i) values.items[i] = p.value;
+    assign<I>(p, [&](const Point<I>&) { return values; }, [](Pack<N> same) { return same; });
 }
-ENTRIES(copy, Map)
+PACKED_ENTRIES(fill, Map)
+
+template <class I, int N> INLINE void copy(const Map& p) {
+    assign<I>(p, Reader<Pack<N>>{p.x}, [](Pack<N> x) { return x; });
+}
+PACKED_ENTRIES(copy, Map)
 
 // A copy from Element to Scalar.
 template <class I> INLINE void expand(const Map& p) {
-    assign<I, Scalar>(p, [&](const Point<I>& at) { return widened(at, p.x); });
+    assign<I>(p, Reader<Element>{p.x}, [](Element x) { return widen(x); });
 }
 ENTRIES(expand, Map)
 
-template <class I> INLINE void scal(const Map& p) {
+template <class I, int N> INLINE void scal(const Map& p) {
     const Scalar alpha = Scalar(p.factor);
-    assign<I, Element>(p, [&](const Point<I>& at) { return narrow(alpha * widened(at, p.y)); });
+    assign<I>(p, Reader<Pack<N>>{p.y}, [&](Pack<N> y) {
+        EACH_ITEM(i) y.items[i] = narrow(alpha * widen(y.items[i]));
+        return y;
+    });
 }
-ENTRIES(scal, Map)
+PACKED_ENTRIES(scal, Map)
 
-template <class I> INLINE void axpy(const Map& p) {
+template <class I, int N> INLINE void axpy(const Map& p) {
     const Scalar alpha = Scalar(p.factor);
-    assign<I, Element>(p, [&](const Point<I>& at) { return narrow(alpha * widened(at, p.x) + widened(at, p.y)); });
+    assign<I>(p, PairReader<N>{p.x, p.y}, [&](const Pair<N>& in) {
+        Pack<N> y;
+        EACH_ITEM(i) y.items[i] = narrow(alpha * widen(in.x.items[i]) + widen(in.y.items[i]));
+        return y;
+    });
 }
-ENTRIES(axpy, Map)
+PACKED_ENTRIES(axpy, Map)
 
 // The end of a gemm: y = relu(x + beta·y + bias), rounded once. x holds Scalars, and may be y itself.
 // An operand at address 0 is absent.
 template <class I> INLINE void finish(const Map& p) {
     const Scalar beta = Scalar(p.factor);
-    assign<I, Element>(p, [&](const Point<I>& at) {
-        Scalar value = p.x.address ? at.template of<Scalar>(p.x) : Scalar(0);
-        if (beta != 0) value += beta * widened(at, p.y);
-        if (p.bias.address) value += widened(at, p.bias);
+    struct Terms {
+        Scalar x;
+        Element y, bias;
+    };
+    const auto load = [&](const Point<I>& at) {
+        Terms terms = {};
+        if (p.x.address) terms.x = at.template of<Scalar>(p.x);
+        if (beta != 0) terms.y = at.template of<Element>(p.y);
+        if (p.bias.address) terms.bias = at.template of<Element>(p.bias);
+        return terms;
+    };
+    assign<I>(p, load, [&](const Terms& terms) {
+        const Scalar value = terms.x + beta * widen(terms.y) + widen(terms.bias);
         return narrow(p.relu && value < 0 ? Scalar(0) : value);
     });
 }

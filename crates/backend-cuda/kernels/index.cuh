@@ -11,6 +11,20 @@ constexpr int LANES = 4;
     ENTRY(name##_32, Params, name<int>) \
     ENTRY(name##_64, Params, name<i64>)
 
+// N adjacent elements, which move in one instruction. In a kernel that takes packs, sizes and strides count packs.
+template <int N> struct alignas(N * sizeof(Element)) Pack {
+    Element items[N];
+};
+
+#define EACH_ITEM(item) _Pragma("unroll") for (int item = 0; item < N; item++)
+
+// A kernel on single elements, and on packs of 16 bytes.
+#define PACKED_ENTRIES(name, Params)                                 \
+    ENTRY(name##_32, Params, name<int, 1>)                           \
+    ENTRY(name##_64, Params, name<i64, 1>)                           \
+    ENTRY(name##_packed_32, Params, name<int, 16 / sizeof(Element)>) \
+    ENTRY(name##_packed_64, Params, name<i64, 16 / sizeof(Element)>)
+
 template <class T> INLINE T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE T greater(T a, T b) { return b > a ? b : a; }
 
@@ -63,16 +77,18 @@ template <class I> INLINE Point<I> locate(I index, const Walk& walk) {
     return {index, middle, inner};
 }
 
-// Calls `use(point, load(point))` on this thread's points. The loads of all lanes come before the first use.
+// Calls `use(point, load(point))` on this thread's points. The loads of all lanes come before the first use, so
+// `load` must not compute with what it reads: that would wait for it.
 template <class I, class Load, class Use> INLINE void for_each_point(const Walk& walk, Load load, Use use) {
     const I count = I(walk.count), step = I(gridDim.x) * (THREADS * LANES);
 #pragma unroll 1
     for (I first = I(blockIdx.x) * (THREADS * LANES) + I(threadIdx.x); first < count; first += step) {
         Point<I> points[LANES];
-        decltype(load(points[0])) values[LANES] = {};
+        decltype(load(points[0])) values[LANES];
         EACH_LANE(lane) {
-            points[lane] = locate(I(first + lane * THREADS), walk);
-            if (first + lane * THREADS < count) values[lane] = load(points[lane]);
+            // Lanes past the end repeat the first, so that no load is behind a branch.
+            points[lane] = locate(first + lane * THREADS < count ? I(first + lane * THREADS) : first, walk);
+            values[lane] = load(points[lane]);
         }
         EACH_LANE(lane) {
             if (first + lane * THREADS < count) use(points[lane], values[lane]);

@@ -47,7 +47,7 @@ template <class I> struct Average {
         I counts[3];
         EACH_AXIS(axis) counts[axis] = counted_taps(p.axes[axis], cell.at[axis], p.counts_padding);
         const I offset = plane_offset(p.y, cell.at[0], cell.at[1], cell.at[2]);
-        cell.template of<Element>(p.y, lane, offset) = narrow(average(sum, counts[0], counts[1], counts[2]));
+        cell.template of<Element>(p.y, lane, offset) = narrow(Scalar(sum / tap_count(counts[0], counts[1], counts[2])));
     }
 };
 

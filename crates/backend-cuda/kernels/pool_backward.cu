@@ -33,8 +33,8 @@ template <class I> INLINE Covering<I> covering(const Axis& axis, I at) {
     return {first, last};
 }
 
-// Sets each element of dx to the sum of `share(cell, lane, d, h, w)` over its windows.
-template <class I, class Share> INLINE void gather(const Pooling& p, Share share) {
+// Sets each element of dx to what `add_shares(sums, cell, d, h, w)` makes of its windows.
+template <class I, class Add> INLINE void gather(const Pooling& p, Add add_shares) {
     const I step = I(gridDim.x) * THREADS;
 #pragma unroll 1
     for (I index = I(blockIdx.x) * THREADS + I(threadIdx.x); index < I(p.cells.count); index += step) {
@@ -49,7 +49,7 @@ template <class I, class Share> INLINE void gather(const Pooling& p, Share share
             for (I h = windows[1].first; h <= windows[1].last; h += I(p.axes[1].period.value)) {
 #pragma unroll 1
                 for (I w = windows[2].first; w <= windows[2].last; w += I(p.axes[2].period.value)) {
-                    EACH_LANE(lane) sums[lane] += share(cell, lane, d, h, w);
+                    add_shares(sums, cell, d, h, w);
                 }
             }
         }
@@ -66,11 +66,13 @@ template <class I> INLINE Scalar gradient(const Pooling& p, const Cell<I>& cell,
 
 // An index is only ever compared, so one that is wrong can do no harm.
 template <class I, class Index> INLINE void gather_maxima(const Pooling& p) {
-    gather<I>(p, [&](const Cell<I>& cell, int lane, I d, I h, I w) {
-        const Index winner = cell.template of<Index>(p.indices, lane, plane_offset(p.indices, d, h, w));
-        // Loaded either way, so that it need not wait for the index.
-        const Scalar dy = gradient(p, cell, lane, d, h, w);
-        return winner == plane_index(p.axes, cell.at[0], cell.at[1], cell.at[2]) ? dy : Scalar(0);
+    gather<I>(p, [&](Scalar* sums, const Cell<I>& cell, I d, I h, I w) {
+        EACH_LANE(lane) {
+            const Index winner = cell.template of<Index>(p.indices, lane, plane_offset(p.indices, d, h, w));
+            // Loaded either way, so that it need not wait for the index.
+            const Scalar dy = gradient(p, cell, lane, d, h, w);
+            sums[lane] += winner == plane_index(p.axes, cell.at[0], cell.at[1], cell.at[2]) ? dy : Scalar(0);
+        }
     });
 }
 
@@ -85,8 +87,10 @@ ENTRIES(max_pool_backward, Pooling)
 
 template <class I> INLINE void avg_pool_backward(const Pooling& p) {
     const auto count = [&](int axis, I window) { return counted_taps(p.axes[axis], window, p.counts_padding); };
-    gather<I>(p, [&](const Cell<I>& cell, int lane, I d, I h, I w) {
-        return average(gradient(p, cell, lane, d, h, w), count(0, d), count(1, h), count(2, w));
+    gather<I>(p, [&](Scalar* sums, const Cell<I>& cell, I d, I h, I w) {
+        // One reciprocal serves all the lanes.
+        const auto weight = 1 / tap_count(count(0, d), count(1, h), count(2, w));
+        EACH_LANE(lane) sums[lane] += Scalar(gradient(p, cell, lane, d, h, w) * weight);
     });
 }
 ENTRIES(avg_pool_backward, Pooling)

@@ -26,17 +26,17 @@ struct Sum {
     INLINE void merge(const Sum& other) { value += other.value; }
 };
 
-template <class I> INLINE void dot(const Reduce& p) {
-    struct Pair {
-        Scalar x, y;
-    };
+template <class I, int N> INLINE void dot(const Reduce& p) {
     Sum sum = {0};
-    for_each_point<I>(
-        p.walk, [&](const Point<I>& at) { return Pair{widened(at, p.x), widened(at, p.y)}; },
-        [&](const Point<I>&, Pair pair) { sum.value += double(pair.x) * double(pair.y); });
+    for_each_point<I>(p.walk, PairReader<N>{p.x, p.y}, [&](const Point<I>&, const Pair<N>& pair) {
+        // Most GPUs are slow in f64, so only a pack's sum is widened.
+        Scalar part = 0;
+        EACH_ITEM(i) part += widen(pair.x.items[i]) * widen(pair.y.items[i]);
+        sum.value += part;
+    });
     write_partial(p, sum);
 }
-ENTRIES(dot, Reduce)
+PACKED_ENTRIES(dot, Reduce)
 
 constexpr i64 NO_INDEX = 0x7fffffffffffffff;
 
@@ -74,31 +74,29 @@ template <class I> INLINE void stats(const Reduce& p) {
     double scale = RESCALES ? 0x1p-1022 : 1, inverse = 1 / scale;
     // Sums of distances from the thread's first value, which do not cancel when the mean dwarfs the deviation.
     double origin = 0, sum = 0, squares = 0;
-    for_each_point<I>(
-        p.walk, [&](const Point<I>& at) { return widened(at, p.x); },
-        [&](const Point<I>& at, Scalar value) {
-            const Scalar magnitude = greater(value, -value);
-            if (!(magnitude < infinity())) {
-                nan += value != value;
-                positive += value > 0;
-                negative += value < 0;
-                first = lesser(first, i64(p.y.address) + at.offset(p.y));
-                return;
-            }
-            if (RESCALES && magnitude >= 2 * scale) {
-                const double grown = __longlong_as_double(__double_as_longlong(magnitude) & 0x7ff0000000000000);
-                inverse = 1 / grown;
-                const double ratio = scale * inverse;
-                origin *= ratio, sum *= ratio, squares *= ratio * ratio;
-                scale = grown;
-            }
-            if (finite++ == 0) origin = value * inverse;
-            const double distance = value * inverse - origin;
-            sum += distance;
-            squares += distance * distance;
-            min = lesser(min, value);
-            max = greater(max, value);
-        });
+    for_each_point<I>(p.walk, Reader<Element>{p.x}, [&](const Point<I>& at, Element element) {
+        const Scalar value = widen(element), magnitude = greater(value, -value);
+        if (!(magnitude < infinity())) {
+            nan += value != value;
+            positive += value > 0;
+            negative += value < 0;
+            first = lesser(first, i64(p.y.address) + at.offset(p.y));
+            return;
+        }
+        if (RESCALES && magnitude >= 2 * scale) {
+            const double grown = __longlong_as_double(__double_as_longlong(magnitude) & 0x7ff0000000000000);
+            inverse = 1 / grown;
+            const double ratio = scale * inverse;
+            origin *= ratio, sum *= ratio, squares *= ratio * ratio;
+            scale = grown;
+        }
+        if (finite++ == 0) origin = value * inverse;
+        const double distance = value * inverse - origin;
+        sum += distance;
+        squares += distance * distance;
+        min = lesser(min, value);
+        max = greater(max, value);
+    });
     const double shift = sum / double(greater(finite, I(1)));
     const double deviations = greater(squares - sum * shift, 0.0);
     write_partial(p, Summary{nan, positive, negative, first, finite, min, max, scale, origin + shift, deviations});

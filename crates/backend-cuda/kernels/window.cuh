@@ -32,12 +32,13 @@ template <class I> INLINE Taps<I> real_taps(const Axis& axis, I window) {
 // One axis's factor of an average's divisor. It is 1 for a window with no tap, whose sum is 0.
 template <class I> INLINE I counted_taps(const Axis& axis, I window, bool counts_padding) {
     const I start = window * I(axis.stride.value);
-    return greater(counts_padding ? taps_before(axis, start, I(axis.padded)) : real_taps(axis, window).count, I(1));
+    const I from = counts_padding ? 0 : I(axis.pad_lo), to = counts_padding ? I(axis.padded) : from + I(axis.input);
+    return greater(I(taps_before(axis, start, to) - taps_before(axis, start, from)), I(1));
 }
 
-// The product of three 64-bit counts can overflow a float.
-INLINE Scalar average(Scalar sum, int d, int h, int w) { return sum / (Scalar(d) * Scalar(h) * Scalar(w)); }
-INLINE Scalar average(Scalar sum, i64 d, i64 h, i64 w) { return Scalar(sum / (double(d) * double(h) * double(w))); }
+// An average's divisor. The product of three 64-bit counts can overflow a float.
+INLINE Scalar tap_count(int d, int h, int w) { return Scalar(d) * Scalar(h) * Scalar(w); }
+INLINE double tap_count(i64 d, i64 h, i64 w) { return double(d) * double(h) * double(w); }
 
 struct Tensor {
     u64 address;

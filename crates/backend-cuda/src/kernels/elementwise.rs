@@ -3,7 +3,7 @@
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Element, Result};
 
-use super::index::{Points, Source, Strided, Walk};
+use super::index::{Points, Source, Strided, Twins, Walk};
 use crate::runtime::{Entry, Matrices, Session};
 
 const TILE: usize = 32;
@@ -68,22 +68,33 @@ impl Session<'_> {
         unsafe { self.launch(entry, points.blocks(), &map) }
     }
 
+    fn map_in_packs(
+        &mut self,
+        names: Twins,
+        dtype: Float,
+        points: Points<3>,
+        factor: u64,
+    ) -> Result<()> {
+        let mut parts = points.split(dtype.dtype().size(), names);
+        parts.try_for_each(|(name, part)| self.map(name, dtype, &part, Map::over(&part, factor)))
+    }
+
     pub fn fill<T: Element>(&mut self, value: T, y: Matrices<'_>) -> Result<()> {
         let mut bits = [0; 8];
         // SAFETY: an element has at most 8 bytes, and no padding.
         unsafe { bits.as_mut_ptr().cast::<T>().write_unaligned(value) };
         let points = points_of(y, None, None);
-        self.map("fill", y.float()?, &points, Map::over(&points, u64::from_ne_bytes(bits)))
+        self.map_in_packs(["fill", "fill_packed"], y.float()?, points, u64::from_ne_bytes(bits))
     }
 
     pub fn scal(&mut self, alpha: f64, y: Matrices<'_>) -> Result<()> {
         let points = points_of(y, None, None);
-        self.map("scal", y.float()?, &points, Map::over(&points, alpha.to_bits()))
+        self.map_in_packs(["scal", "scal_packed"], y.float()?, points, alpha.to_bits())
     }
 
     pub fn axpy(&mut self, alpha: f64, x: Matrices<'_>, y: Matrices<'_>) -> Result<()> {
         let points = points_of(y, Some(x), None);
-        self.map("axpy", y.float()?, &points, Map::over(&points, alpha.to_bits()))
+        self.map_in_packs(["axpy", "axpy_packed"], y.float()?, points, alpha.to_bits())
     }
 
     pub fn finish(&mut self, finish: Finish<'_>, c: Matrices<'_>) -> Result<()> {
@@ -114,7 +125,7 @@ impl Session<'_> {
                 points.swap_axes(axis, 1);
                 self.transpose(dtype, &points)
             }
-            _ => self.map("copy", dtype, &points, Map::over(&points, 0)),
+            _ => self.map_in_packs(["copy", "copy_packed"], dtype, points, 0),
         }
     }
 

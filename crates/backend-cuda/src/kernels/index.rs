@@ -9,6 +9,15 @@ use crate::runtime::{Matrices, THREADS, Width};
 /// How many elements a thread has in flight.
 pub(super) const LANES: usize = 4;
 
+/// The size and alignment of a `Pack`.
+const PACK_BYTES: usize = 16;
+
+/// A row this long is worth a second launch for the elements after its last whole pack.
+const LONG_ROW: usize = 1 << 16;
+
+/// The names of a kernel on single elements, and of its twin on packs.
+pub(super) type Twins = [&'static str; 2];
+
 /// A positive number, with what divides 31-bit numbers by it: `(high_half(n·multiplier) + n) >> shift`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -75,6 +84,7 @@ impl From<Matrices<'_>> for Source {
 }
 
 /// Operands of one shape, with their axes flipped, ordered and merged so that the first is visited as it is stored.
+#[derive(Clone, Copy)]
 pub(super) struct Points<const N: usize> {
     pub shape: [usize; 3],
     pub operands: [Strided; N],
@@ -117,6 +127,33 @@ impl<const N: usize> Points<N> {
         points
     }
 
+    /// Shares the points between two kernels: whole packs if every operand has aligned, dense rows, and the rest.
+    pub fn split(
+        self,
+        element_size: usize,
+        [single, packed]: Twins,
+    ) -> impl Iterator<Item = (&'static str, Self)> {
+        let (len, row) = (PACK_BYTES / element_size, self.shape[2]);
+        let has_packs = |operand: &Strided| {
+            let [outer, middle, inner] = operand.strides;
+            let is_aligned = operand.address % PACK_BYTES as u64 == 0
+                && outer % len as i64 == 0
+                && middle % len as i64 == 0;
+            *operand == Strided::default() || is_aligned && inner == 1
+        };
+        let is_worth_it =
+            self.operands.iter().all(has_packs) && (row % len == 0 || row >= LONG_ROW);
+        let (mut packs, mut rest) = (self, self);
+        packs.shape[2] = if is_worth_it { row / len } else { 0 };
+        rest.shape[2] -= packs.shape[2] * len;
+        for (of_packs, of_rest) in packs.operands.iter_mut().zip(&mut rest.operands) {
+            of_packs.strides[..2].iter_mut().for_each(|stride| *stride /= len as i64);
+            of_rest.address +=
+                (packs.shape[2] * PACK_BYTES) as u64 * u64::from(of_rest.address != 0);
+        }
+        [(packed, packs), (single, rest)].into_iter().filter(|(_, points)| points.shape[2] > 0)
+    }
+
     pub fn swap_axes(&mut self, a: usize, b: usize) {
         self.shape.swap(a, b);
         self.operands.iter_mut().for_each(|operand| operand.strides.swap(a, b));
@@ -156,6 +193,28 @@ mod tests {
         assert_eq!(points.shape, [1, 1, 15]);
         let along = |address, stride| Strided { address, strides: [0, 0, stride] };
         assert_eq!(points.operands, [along(1000, 1), along(2000 + 28 * 4, -2)]);
+    }
+
+    #[test]
+    fn only_aligned_dense_rows_are_packed() {
+        let parts = |address, row, ld| {
+            let y = Source::new(address, 2, &MatLayout::new([3, row], [ld, 1]).unwrap());
+            let split =
+                Points::new([1, 3, row], [y, Source::default()]).split(2, ["single", "packed"]);
+            let describe = |(name, Points { shape, operands: [y, absent], .. }): (_, Points<2>)| {
+                assert_eq!(absent, Strided::default());
+                (name, shape[2], y.address, y.strides[1])
+            };
+            split.map(describe).collect::<Vec<_>>()
+        };
+        assert_eq!(parts(32, 16, 24), [("packed", 2, 32, 3)]);
+        assert_eq!(parts(34, 16, 24), [("single", 16, 34, 24)]);
+        assert_eq!(parts(32, 16, 20), [("single", 16, 32, 20)]);
+        assert_eq!(parts(32, 17, 24), [("single", 17, 32, 24)]);
+        assert_eq!(
+            parts(32, 80_003, 80_008),
+            [("packed", 10_000, 32, 10_001), ("single", 3, 160_032, 80_008)]
+        );
     }
 
     #[test]

@@ -11,18 +11,23 @@ pub(crate) use elementwise::Finish;
 pub(crate) use pool::channel_order;
 
 #[cfg(test)]
-pub(crate) const PARAMETER_SIZES: [(&str, usize); 15] = {
+pub(crate) const PARAMETER_SIZES: [(&str, usize); 20] = {
     let (map, reduce) = (size_of::<elementwise::Map>(), size_of::<reduce::Reduce>());
     let pooling = size_of::<pool::Pooling>();
     [
         ("fill", map),
+        ("fill_packed", map),
         ("copy", map),
+        ("copy_packed", map),
         ("expand", map),
         ("scal", map),
+        ("scal_packed", map),
         ("axpy", map),
+        ("axpy_packed", map),
         ("finish", map),
         ("transpose", size_of::<elementwise::Transpose>()),
         ("dot", reduce),
+        ("dot_packed", reduce),
         ("stats", reduce),
         ("max_pool", pooling),
         ("avg_pool", pooling),

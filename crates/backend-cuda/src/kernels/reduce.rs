@@ -1,5 +1,6 @@
 //! Launches of the kernels in `reduce.cu`, and the combining of their blocks' results.
 
+use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{DType, FiniteStats, MatLayout, Result, Stats};
 
 use super::index::{Points, Source, Strided, Walk};
@@ -19,11 +20,10 @@ impl Session<'_> {
     fn reduce<const WORDS: usize>(
         &mut self,
         name: &'static str,
-        x: Matrices<'_>,
-        y: Source,
+        dtype: Float,
+        points: &Points<2>,
     ) -> Result<Vec<[Word; WORDS]>> {
-        let points = Points::new(x.layout().shape(), [x.into(), y]);
-        let entry = Entry { name, dtype: x.float()?, width: points.width };
+        let entry = Entry { name, dtype, width: points.width };
         // More than the device holds at once would only give the host more to read.
         let blocks = points.blocks().min(self.resident_blocks(entry)?);
         let partials = self.scratch(DType::I64, MatLayout::row_major(blocks, WORDS)?)?;
@@ -32,22 +32,27 @@ impl Session<'_> {
             operands: points.operands,
             partials: partials.address(),
         };
-        // SAFETY: both kernels take a `Reduce`, read only the points of their regions, and write one row of `partials`
+        // SAFETY: these kernels take a `Reduce`, read only the points of their regions, and write one row of `partials`
         // from each block.
         unsafe { self.launch(entry, blocks, &parameters) }?;
         Ok(self.read_words(&partials)?.as_chunks().0.to_vec())
     }
 
-    /// The inner product, summed in `f64`.
+    /// The inner product, summed in `f64` from parts of at most eight terms.
     pub fn dot(&mut self, x: Matrices<'_>, y: Matrices<'_>) -> Result<f64> {
-        let sums = self.reduce("dot", x, y.into())?;
-        Ok(sums.into_iter().fold(0.0, |total, [sum]| total + f64::from_le_bytes(sum)))
+        let (points, mut total) = (Points::new(x.layout().shape(), [x.into(), y.into()]), 0.0);
+        for (name, part) in points.split(x.dtype().size(), ["dot", "dot_packed"]) {
+            let sums = self.reduce(name, x.float()?, &part)?;
+            total += sums.into_iter().map(|[sum]| f64::from_le_bytes(sum)).sum::<f64>();
+        }
+        Ok(total)
     }
 
     pub fn stats(&mut self, x: Matrices<'_>) -> Result<Stats> {
         let [batch, rows, cols] = x.layout().shape();
         let row_major = MatLayout::row_major(rows, cols)?.batched(batch, (rows * cols) as isize)?;
-        let summaries = self.reduce("stats", x, Source::new(0, 1, &row_major))?;
+        let points = Points::new([batch, rows, cols], [x.into(), Source::new(0, 1, &row_major)]);
+        let summaries = self.reduce("stats", x.float()?, &points)?;
         let blocks = summaries.into_iter().map(stats_of_block);
         let mut stats = blocks.clone().fold(Stats::default(), Stats::followed_by);
         // The blocks' elements are interleaved, and their indices already count from the start.

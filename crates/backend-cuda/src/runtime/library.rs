@@ -64,7 +64,8 @@ pub(super) fn find_driver() -> Result<(&'static Driver, DriverVersion)> {
         DRIVER.get_or_init(|| load(file.as_ref(), Driver::new).map_err(|error| error.to_string()));
     let driver = loaded.as_ref().map_err(|reason| {
         unavailable(format_args!(
-            "cannot load the NVIDIA driver ({file}: {reason}): install a driver for CUDA 12 or 13 (release 525 or later)"
+            "cannot load the NVIDIA driver ({file}: {reason}): install a driver for CUDA 12 or 13 \
+             (release 525 or later)"
         ))
     })?;
     let mut version = DriverVersion(0);

@@ -92,7 +92,7 @@ impl DeviceAllocation {
         self.needs_clearing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The address of `len` bytes from `offset` on, if they are all inside. Work that is queued next finds them initialised.
+    /// The address of `len` bytes from `offset` on, if they are all inside. Work queued next finds them initialised.
     pub fn address_of(
         &self,
         current: &Current<'_>,

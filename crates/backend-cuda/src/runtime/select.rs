@@ -42,7 +42,7 @@ impl Choice {
                     return Err(unavailable(reason));
                 }
             }
-            // Free memory can only be asked of a context, so each device gets one for a moment. Those that fail come last.
+            // Free memory can only be asked of a context, so each device gets one for a moment. A failure comes last.
             Self::MostFreeMemory => ordinals.sort_by_cached_key(|&ordinal| {
                 Reverse(
                     Context::retain(driver, ordinal).and_then(|context| context.free_bytes()).ok(),

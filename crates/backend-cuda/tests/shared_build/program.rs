@@ -1,4 +1,4 @@
-//! Uses the backend in a build where another crate links the driver and cuBLAS through cudarc, and holds the primary context.
+//! Uses the backend beside cudarc, which links the driver and cuBLAS, and holds the primary context.
 
 use cudarc::driver::{result, sys};
 use polyblas_backend::{Backend, Buffer, Job, Runner};

@@ -36,7 +36,8 @@ $(OUT)/driver%/libcuda.so.1: $(OUT)/driver.o $(OUT)/version%.o $(COMMON)
 # cuBLASLt on LD_LIBRARY_PATH goes before the one in the folder.
 define cublas
 all: $(OUT)/$1/libcublas.so.$2
-$(OUT)/$1/libcublas.so.$2: $(OUT)/cublas.o $(OUT)/release$(2)0$(3)01.o $(OUT)/lt$(2)0$(3)01.o $(OUT)/driver12/libcuda.so.1
+$(OUT)/$1/libcublas.so.$2: $(OUT)/cublas.o $(OUT)/release$(2)0$(3)01.o $(OUT)/lt$(2)0$(3)01.o \
+		$(OUT)/driver12/libcuda.so.1
 	mkdir -p $$(@D)
 	echo '{ local: $4; };' >$$(@D)/missing
 	$(CXX) -shared -Wl,-soname,libcublasLt.so.$2,--version-script,$$(@D)/missing $$(word 3,$$^) -o $$(@D)/libcublasLt.so.$2

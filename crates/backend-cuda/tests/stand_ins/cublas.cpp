@@ -126,7 +126,8 @@ struct Gemm {
         if (is_double()) return input == CUDA_R_64F && output == CUDA_R_64F;
         if (compute == CUBLAS_COMPUTE_32F_FAST_TF32) return input == CUDA_R_32F && output == CUDA_R_32F;
         const bool is_known = input == CUDA_R_32F || input == CUDA_R_16F || input == CUDA_R_16BF;
-        return (compute == CUBLAS_COMPUTE_32F || is_pedantic()) && is_known && (output == input || output == CUDA_R_32F);
+        return (compute == CUBLAS_COMPUTE_32F || is_pedantic()) && is_known &&
+               (output == input || output == CUDA_R_32F);
     }
 
     cublasStatus_t queue(cublasHandle_t handle, const void* alpha, const void* beta, cublasGemmAlgo_t algorithm) const {

@@ -353,8 +353,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     IN_CONTEXT;
     const Allocation* held = holder_of(address, 1, current_context());
-    REQUIRE(held && held->start == address && held->pool && is_in_current_context(stream),
-            CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(held && held->start == address && held->pool && is_in_current_context(stream), CUDA_ERROR_INVALID_VALUE);
     stream->queue.push_back([freed = *held] { release(freed); });
     return current_context()->fault;
 }

@@ -59,9 +59,9 @@ fn everything(engine: &Engine) -> Result<()> {
 #[test]
 #[ignore = "needs the stand-ins: ci/cuda runs it"]
 fn a_refused_call_is_a_final_error_that_names_it_and_the_next_call_works() {
-    let driver = "cuMemAllocFromPoolAsync cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 \
-                  cuModuleLoadData cuModuleGetFunction cuLaunchKernel cuEventCreate cuEventRecord \
-                  cuOccupancyMaxActiveBlocksPerMultiprocessor";
+    let driver = "cuMemAllocFromPoolAsync cuMemsetD8Async cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 \
+                  cuMemcpyDtoDAsync_v2 cuModuleLoadData cuModuleGetFunction cuLaunchKernel cuEventCreate \
+                  cuEventRecord cuOccupancyMaxActiveBlocksPerMultiprocessor";
     let cublas =
         "cublasSscal_v2 cublasSaxpy_v2 cublasSdot_v2 cublasGemmEx cublasGemmStridedBatchedEx";
     for (functions, code, cause) in
