@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the CUDA backend beside its peers, all by events: gemm beside bare cuBLAS, and 2-D pooling beside PyTorch.
+"""Times the CUDA backend and its peers by events: a plain gemm beside bare cuBLAS, and the rest beside PyTorch.
 
 usage: compare.py POLYBLAS OPS_FILE
 """
@@ -7,22 +7,25 @@ usage: compare.py POLYBLAS OPS_FILE
 import ctypes
 import json
 import random
+import re
 import statistics
 import struct
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from ctypes import byref, c_double, c_float, c_longlong, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
 from pathlib import Path
 
 ROUNDS = 5
 SECONDS_PER_TIMING = 0.1
 # The most that our time may be, as a multiple of the peer's.
-GOALS = {"gemm": 1.03, "pool": 1.0, "pool_backward": 1.0}
+GOALS = {"pool": 1.0, "pool_backward": 1.0} | dict.fromkeys(("gemm", "copy", "fill", "scal", "axpy", "dot"), 1.03)
 # From NVIDIA's headers.
 DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 14}
 COMPUTE_32F, COMPUTE_64F, COMPUTE_TF32, DEFAULT_ALGORITHM = 68, 70, 77, -1
+
+TORCH_TYPES = {"f32": "float32", "f64": "float64", "f16": "float16", "bf16": "bfloat16"}
 
 Run = Callable[[], object]
 
@@ -36,8 +39,8 @@ def call(library: ctypes.CDLL, function: str, *arguments: object) -> None:
 class Gpu:
     """The first device's primary context, which PyTorch shares, and one stream in it."""
 
-    def __init__(self, cublas_major: str) -> None:
-        self.driver, self.cublas = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(f"libcublas.so.{cublas_major}")
+    def __init__(self, cublas_release: list[int]) -> None:
+        self.driver, self.cublas = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(f"libcublas.so.{cublas_release[0]}")
         context, self.stream, self.handle = c_void_p(), c_void_p(), c_void_p()
         self.events = c_void_p(), c_void_p()
         call(self.driver, "cuInit", 0)
@@ -48,6 +51,10 @@ class Gpu:
             call(self.driver, "cuEventCreate", byref(event), 0)
         call(self.cublas, "cublasCreate_v2", byref(self.handle))
         call(self.cublas, "cublasSetStream_v2", self.handle, self.stream)
+        version, (major, minor, patch) = c_int(), cublas_release
+        call(self.cublas, "cublasGetVersion_v2", self.handle, byref(version))
+        if version.value != major * 10000 + minor * 100 + patch:
+            sys.exit(f"polyblas runs on cuBLAS {major}.{minor}.{patch}, but this script on {version.value}")
 
     def synchronize(self) -> None:
         call(self.driver, "cuStreamSynchronize", self.stream)
@@ -98,6 +105,37 @@ def bare_gemm(gpu: Gpu, dtype: str, keys: dict[str, str], cleanup: ExitStack) ->
     return lambda: call(gpu.cublas, function, *arguments, compute, DEFAULT_ALGORITHM)
 
 
+def torch_linear(words: list[str], keys: dict[str, str], device: str) -> Run:
+    """A product with a bias for each column, for which PyTorch has cuBLASLt fuse the epilogue."""
+    import torch
+
+    m, n, k = (int(keys[key]) for key in ("m", "n", "k"))
+    shapes = (m, k), (n, k) if keys.get("b") == "t" else (k, n), (n,)
+    a, b, bias = (torch.randn(shape, dtype=getattr(torch, TORCH_TYPES[words[1]]), device=device) for shape in shapes)
+    b = b.t() if keys.get("b") == "t" else b
+    product = torch._addmm_activation if keys.get("activation") == "relu" else torch.addmm
+    return lambda: product(bias, a, b)
+
+
+def torch_level_1(words: list[str], keys: dict[str, str], device: str) -> Run:
+    import torch
+
+    op, dtype = words
+    shape = [int(keys[key]) for key in ("m", "n") if key in keys]
+    x, y = (torch.randn(shape, dtype=getattr(torch, TORCH_TYPES[dtype]), device=device) for _ in range(2))
+    x = x.t().contiguous().t() if keys.get("x") == "t" else x
+    alpha, value = float(keys.get("alpha", 1)), float(keys.get("value", 0))
+    runs: dict[str, Run] = {
+        "copy": lambda: y.copy_(x),
+        "fill": lambda: x.fill_(value),
+        "scal": lambda: x.mul_(alpha),
+        "axpy": lambda: y.add_(x, alpha=alpha),
+        # Ours brings the sum to the host too.
+        "dot": lambda: torch.dot(x, y).item(),
+    }
+    return runs[op]
+
+
 def torch_pool(words: list[str], keys: dict[str, str], device: str) -> Run:
     import torch
 
@@ -106,8 +144,8 @@ def torch_pool(words: list[str], keys: dict[str, str], device: str) -> Run:
         [int(size) for size in keys[key].split("x")] for key in ("shape", "kernel", "stride", "pad")
     )
     order = torch.channels_last if keys["layout"] == "nhwc" else torch.contiguous_format
-    types = {"f32": torch.float32, "f64": torch.float64, "f16": torch.float16, "bf16": torch.bfloat16}
-    x = torch.randn(shape, dtype=types[dtype], device=device).contiguous(memory_format=order)
+    x = torch.randn(shape, dtype=getattr(torch, TORCH_TYPES[dtype]), device=device)
+    x = x.contiguous(memory_format=order)
     aten, window, ceil = torch.ops.aten, (kernel, stride, pad), keys["rounding"] != "floor"
     if kind == "max":
         if op == "pool":
@@ -124,16 +162,19 @@ def torch_pool(words: list[str], keys: dict[str, str], device: str) -> Run:
     return lambda: torch.nn.functional.avg_pool2d(x, *options)
 
 
+TORCH_PEERS = {"gemm": torch_linear, "pool": torch_pool, "pool_backward": torch_pool}
+
+
 def peer_seconds(gpu: Gpu, line: str) -> float:
     words = [word for word in line.split() if "=" not in word]
     keys = dict(word.split("=") for word in line.split() if "=" in word)
     with ExitStack() as cleanup:
-        if words[0] == "gemm":
+        if words[0] == "gemm" and "bias" not in keys:
             return gpu.time(bare_gemm(gpu, words[1], keys, cleanup))
         import torch
 
         cleanup.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(gpu.stream.value)))
-        return gpu.time(torch_pool(words, keys, "cuda"))
+        return gpu.time(TORCH_PEERS.get(words[0], torch_level_1)(words, keys, "cuda"))
 
 
 def output_of(program: str, *arguments: str) -> str:
@@ -145,7 +186,8 @@ def main() -> None:
         sys.exit(__doc__)
     program = sys.argv[1]
     ops = [line for line in Path(sys.argv[2]).read_text().splitlines() if line and not line.startswith("#")]
-    gpu = Gpu(cublas_major=output_of(program, "backends").split("cuBLAS ")[1].split(".")[0])
+    release = re.findall(r"cuBLAS (\d+)\.(\d+)\.(\d+)", output_of(program, "backends"))[0]
+    gpu = Gpu([int(number) for number in release])
     # The sides take turns, so that a drifting clock meets both.
     pairs: dict[str, list[tuple[float, float]]] = {}
     for _ in range(ROUNDS):
