@@ -136,7 +136,7 @@ impl<const N: usize> Points<N> {
         let (len, row) = (PACK_BYTES / element_size, self.shape[2]);
         let has_packs = |operand: &Strided| {
             let [outer, middle, inner] = operand.strides;
-            let is_aligned = operand.address % PACK_BYTES as u64 == 0
+            let is_aligned = operand.address.is_multiple_of(PACK_BYTES as u64)
                 && outer % len as i64 == 0
                 && middle % len as i64 == 0;
             *operand == Strided::default() || is_aligned && inner == 1

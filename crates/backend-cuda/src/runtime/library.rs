@@ -1,7 +1,7 @@
 //! Finding the driver, and a cuBLAS that suits it and the device.
 
 use std::env;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ use polyblas_backend::Result;
 
 use super::context::Capability;
 use super::status::unavailable;
-use super::sys::{self, Cublas, CublasLt, Driver, libraryPropertyType};
+use super::sys::{self, Cublas, Driver};
 
 /// That of the NVRTC that builds the PTX.
 const OLDEST_MAJOR: c_int = 12;
@@ -79,8 +79,8 @@ pub(super) fn find_driver() -> Result<(&'static Driver, DriverVersion)> {
     }
 }
 
-/// The release of cuBLAS or cuBLASLt.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// The release of a cuBLAS.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Release {
     major: c_int,
     minor: c_int,
@@ -88,11 +88,14 @@ pub(super) struct Release {
 }
 
 impl Release {
-    fn ask(get_property: impl Fn(libraryPropertyType, &mut c_int) -> Result<()>) -> Result<Self> {
+    fn of(cublas: &Cublas) -> Result<Self> {
         let mut release = Self::default();
-        get_property(sys::MAJOR_VERSION, &mut release.major)?;
-        get_property(sys::MINOR_VERSION, &mut release.minor)?;
-        get_property(sys::PATCH_LEVEL, &mut release.patch)?;
+        // SAFETY: the numbers are writable.
+        unsafe {
+            cublas.cublasGetProperty(sys::MAJOR_VERSION, &mut release.major)?;
+            cublas.cublasGetProperty(sys::MINOR_VERSION, &mut release.minor)?;
+            cublas.cublasGetProperty(sys::PATCH_LEVEL, &mut release.patch)?;
+        }
         Ok(release)
     }
 }
@@ -103,7 +106,7 @@ impl Display for Release {
     }
 }
 
-/// A cuBLAS that has every function, and is bound to the cuBLASLt of its own release.
+/// A cuBLAS that has every function, and is bound to its own cuBLASLt.
 pub(super) struct FoundCublas {
     pub functions: Cublas,
     pub release: Release,
@@ -118,27 +121,54 @@ fn file_name(library: &str, major: Option<c_int>) -> PathBuf {
     })
 }
 
+/// The file of the loaded library that holds `address`, with links followed.
+#[cfg(unix)]
+fn file_holding(address: *const c_void) -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
+    // SAFETY: zeros are a valid `Dl_info`, and on success the loader points it to the name that it keeps.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+}
+
+#[cfg(not(unix))]
+fn file_holding(_: *const c_void) -> Option<PathBuf> {
+    None
+}
+
+/// The cuBLASLt that was installed beside this cuBLAS, if there is one, with links followed.
+fn own_lt(cublas: &Path, major: Option<c_int>) -> Option<PathBuf> {
+    cublas.canonicalize().ok()?.with_file_name(file_name("cublasLt", major)).canonicalize().ok()
+}
+
+/// The cuBLASLt that `cublas` is bound to, if that is not its own. Versions cannot tell: cuBLAS reports cuBLASLt's.
+fn foreign_lt(cublas: &Cublas, major: c_int) -> Option<PathBuf> {
+    let own = own_lt(&file_holding(cublas.cublasGetProperty as _)?, Some(major))?;
+    // The loader answers to this name with the library that it has bound cuBLAS to.
+    let lt = load(&file_name("cublasLt", Some(major)), Ok).ok()?;
+    // SAFETY: only the address is taken.
+    let address = *unsafe { lt.get::<*const c_void>("cublasLtGetProperty") }.ok()?;
+    file_holding(address).filter(|bound| *bound != own)
+}
+
 impl FoundCublas {
     /// One that is refused is unloaded again, which lets the next have its own cuBLASLt.
     fn open(file: &Path) -> Result<Self> {
         let functions = load(file, Cublas::new)?;
-        // SAFETY: the number is writable.
-        let release =
-            Release::ask(|which, value| unsafe { functions.cublasGetProperty(which, value) })?;
+        let release = Release::of(&functions)?;
         if release.major < OLDEST_MAJOR {
             return Err(unavailable(format_args!("cuBLAS {release} is too old")));
         }
-        // The loader answers to this name with the library that it has bound cuBLAS to.
-        let lt = load(&file_name("cublasLt", Some(release.major)), CublasLt::new)
-            .map_err(|error| error.context("its cuBLASLt"))?;
-        // SAFETY: the number is writable.
-        let lt_release =
-            Release::ask(|which, value| unsafe { lt.cublasLtGetProperty(which, value) })?;
-        match lt_release == release {
-            true => Ok(Self { functions, release, file: file.into() }),
-            false => {
-                Err(unavailable(format_args!("cuBLAS {release} is given cuBLASLt {lt_release}")))
-            }
+        match foreign_lt(&functions, release.major) {
+            None => Ok(Self { functions, release, file: file.into() }),
+            Some(lt) => Err(unavailable(format_args!(
+                "it is bound to {}, not to its own cuBLASLt",
+                lt.display()
+            ))),
         }
     }
 
@@ -149,8 +179,8 @@ impl FoundCublas {
         let mut reasons = Vec::new();
         for file in [name.clone()].into_iter().chain(in_folders.filter(|file| file.exists())) {
             // Once loaded, it goes before any other on the search path. If it cannot be, `open` judges what does.
-            let _own_lt = (file != name)
-                .then(|| load(&file.with_file_name(file_name("cublasLt", major)), Ok));
+            let _lt =
+                (file != name).then(|| own_lt(&file, major)).flatten().map(|lt| load(&lt, Ok));
             match Self::open(&file) {
                 Ok(found) => return Ok(found),
                 Err(error) => reasons.push(format!("{}: {error}", file.display())),

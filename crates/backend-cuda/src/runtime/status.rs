@@ -6,7 +6,7 @@ use std::ptr;
 
 use polyblas_backend::{Error, ErrorKind};
 
-use super::sys::{self, CUresult, Cublas, CublasLt, Driver, cublasStatus_t};
+use super::sys::{self, CUresult, Cublas, Driver, cublasStatus_t};
 
 /// The codes after which, by `cuda.h` of CUDA 13.2, all CUDA work in the process fails.
 const FATAL: [CUresult; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
@@ -32,18 +32,7 @@ impl Driver {
 
 impl Cublas {
     pub(super) fn failure(&self, function: &str, status: cublasStatus_t) -> Error {
-        cublas_failure(function, status)
-    }
-}
-
-impl CublasLt {
-    pub(super) fn failure(&self, function: &str, status: cublasStatus_t) -> Error {
-        cublas_failure(function, status)
-    }
-}
-
-fn cublas_failure(function: &str, status: cublasStatus_t) -> Error {
-    macro_rules! name_among {
+        macro_rules! name_among {
         ($($name:ident),*) => {
             match status {
                 $(sys::$name => stringify!($name).to_string(),)*
@@ -51,17 +40,18 @@ fn cublas_failure(function: &str, status: cublasStatus_t) -> Error {
             }
         };
     }
-    let name = name_among!(
-        CUBLAS_STATUS_NOT_INITIALIZED,
-        CUBLAS_STATUS_ALLOC_FAILED,
-        CUBLAS_STATUS_INVALID_VALUE,
-        CUBLAS_STATUS_ARCH_MISMATCH,
-        CUBLAS_STATUS_MAPPING_ERROR,
-        CUBLAS_STATUS_EXECUTION_FAILED,
-        CUBLAS_STATUS_INTERNAL_ERROR,
-        CUBLAS_STATUS_NOT_SUPPORTED
-    );
-    failure(function, &name, status == sys::CUBLAS_STATUS_ALLOC_FAILED)
+        let name = name_among!(
+            CUBLAS_STATUS_NOT_INITIALIZED,
+            CUBLAS_STATUS_ALLOC_FAILED,
+            CUBLAS_STATUS_INVALID_VALUE,
+            CUBLAS_STATUS_ARCH_MISMATCH,
+            CUBLAS_STATUS_MAPPING_ERROR,
+            CUBLAS_STATUS_EXECUTION_FAILED,
+            CUBLAS_STATUS_INTERNAL_ERROR,
+            CUBLAS_STATUS_NOT_SUPPORTED
+        );
+        failure(function, &name, status == sys::CUBLAS_STATUS_ALLOC_FAILED)
+    }
 }
 
 fn failure(function: &str, cause: &str, is_out_of_memory: bool) -> Error {

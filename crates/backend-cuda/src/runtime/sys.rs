@@ -213,9 +213,5 @@ library!(Cublas -> cublasStatus_t {
     );
 });
 
-library!(CublasLt -> cublasStatus_t {
-    cublasLtGetProperty(property: libraryPropertyType, value: *mut c_int);
-});
-
 #[cfg(test)]
 mod tests;

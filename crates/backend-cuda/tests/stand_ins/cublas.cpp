@@ -205,11 +205,18 @@ template <class Real> cublasStatus_t dot(cublasHandle_t handle, Vector<Real> x, 
     REQUIRE(stand_in::is_in_current_context(handle->stream), CUBLAS_STATUS_EXECUTION_FAILED); \
     if (stand_in::is_faulted()) return CUBLAS_STATUS_EXECUTION_FAILED
 
+extern "C" const int stand_in_release;
+
+// As in NVIDIA's, both give the version of whichever cuBLASLt it is bound to.
+cublasStatus_t cublasGetProperty(libraryPropertyType which, int* value) { return cublasLtGetProperty(which, value); }
+cublasStatus_t cublasGetVersion(cublasHandle_t, int* version) {
+    return *version = int(cublasLtGetVersion()), CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
     BEGIN(cublasStatus_t);
     REQUIRE(stand_in::current_context(), CUBLAS_STATUS_NOT_INITIALIZED);
-    int release;
-    cublasGetVersion(nullptr, &release);
+    const int release = stand_in_release;
     REQUIRE(size_t(release) == cublasLtGetVersion(), CUBLAS_STATUS_INTERNAL_ERROR);
     REQUIRE(release / 10000 <= stand_in::cuda_major, CUBLAS_STATUS_NOT_INITIALIZED);
     REQUIRE(release < 130000 || stand_in::current_capability() >= 75, CUBLAS_STATUS_ARCH_MISMATCH);

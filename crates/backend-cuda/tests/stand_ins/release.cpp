@@ -4,14 +4,17 @@
 
 #include <cstddef>
 
-#ifdef STAND_IN_LT
-#define cublasGetProperty cublasLtGetProperty
-extern "C" size_t cublasLtGetVersion() { return STAND_IN_RELEASE; }
-#else
-extern "C" int cublasGetVersion_v2(void*, int* version) { return *version = STAND_IN_RELEASE, 0; }
-#endif
+#ifndef STAND_IN_LT
 
-extern "C" int cublasGetProperty(libraryPropertyType property, int* value) {
+extern "C" const int stand_in_release = STAND_IN_RELEASE;
+
+#else
+
+extern "C" size_t cublasLtGetVersion() { return STAND_IN_RELEASE; }
+
+extern "C" int cublasLtGetProperty(libraryPropertyType property, int* value) {
     *value = STAND_IN_RELEASE / (property == MAJOR_VERSION ? 10000 : property == MINOR_VERSION ? 100 : 1) % 100;
     return 0;
 }
+
+#endif

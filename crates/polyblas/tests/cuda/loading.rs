@@ -94,7 +94,12 @@ fn the_cublas_suits_the_driver_the_device_and_its_cublaslt() {
     let stray_lt = folder_of(&["wheel12/libcublasLt.so.12"]);
     let unversioned = folder_of(&["toolkit12/libcublas.so", "toolkit12/libcublasLt.so.12"]);
     let both = || Rig::installation("driver13 toolkit13 toolkit12");
+    let holding_the_wheels_lt = |folders| {
+        let lt = stand_in("wheel12/libcublasLt.so.12");
+        Rig::installation(folders).setting("LD_PRELOAD", lt.to_str().unwrap())
+    };
     let cases = [
+        (holding_the_wheels_lt("driver12 toolkit12 wheel12"), "12.4.1"),
         (Rig::installation("driver12 wheel12 toolkit12"), "12.4.1"),
         (Rig::installation("driver12 toolkit12 wheel12"), "12.0.1"),
         (Rig::installation("driver13 toolkit12 toolkit13"), "13.0.1"),
@@ -117,9 +122,8 @@ fn the_cublas_suits_the_driver_the_device_and_its_cublaslt() {
             Ok(())
         });
     }
-    let mismatched = folder_of(&["toolkit12/libcublas.so.12", "wheel12/libcublasLt.so.12"]);
-    Rig::installation(&format!("driver12 {}", mismatched.path().display()))
-        .run(|| is_unavailable(&["cuBLAS 12.0.1 is given cuBLASLt 12.4.1"]));
+    holding_the_wheels_lt("driver12 toolkit12")
+        .run(|| is_unavailable(&["wheel12/libcublasLt.so.12, not to its own cuBLASLt"]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use super::{CONSTANTS, CUmemPoolProps, Cublas, CublasLt, Driver};
+use super::{CONSTANTS, CUmemPoolProps, Cublas, Driver};
 
 pub struct Declaration {
     pub name: &'static str,
@@ -15,7 +15,6 @@ pub struct Declaration {
 }
 
 const PRELUDE: &str = "
-#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <cstddef>
@@ -40,7 +39,7 @@ fn the_declarations_are_those_of_nvidias_headers() {
         ("offsetof(CUmemPoolProps, location)".into(), offset_of!(CUmemPoolProps, location) as i32),
     ];
     values.extend(CONSTANTS.iter().map(|&(name, value)| (name.to_string(), value)));
-    let libraries = [Driver::DECLARATIONS, Cublas::DECLARATIONS, CublasLt::DECLARATIONS];
+    let libraries = [Driver::DECLARATIONS, Cublas::DECLARATIONS];
     for Declaration { name, status, parameters } in libraries.into_iter().flatten() {
         let (types, sizes): (Vec<_>, Vec<_>) =
             parameters.iter().map(|&(rust_type, size)| (in_cpp(rust_type), size as i32)).unzip();
