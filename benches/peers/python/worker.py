@@ -1,4 +1,4 @@
-"""Runs pooling on PyTorch or ONNX Runtime for `compare`, by the protocol of the `harness` crate.
+"""Runs PyTorch or ONNX Runtime for `compare`, by the protocol of the `harness` crate.
 
 usage: worker.py LIBRARY THREADS ARENA
 
@@ -57,10 +57,25 @@ def read_pool(case: dict[str, Any], regions: list[dict[str, int]], arena: Any) -
     )
 
 
-def torch_call(pool: Pool, threads: int) -> Call:
+def torch_gemm(case: dict[str, Any], regions: list[dict[str, int]], arena: Any) -> Call:
     import torch
 
-    torch.set_num_threads(threads)
+    def matrix(region: dict[str, int], rows: int, columns: int, transposed: bool) -> Any:
+        data = torch.from_numpy(arena[region["start"] : region["end"]].view(np.int16)).view(torch.bfloat16)
+        return data.view(columns, rows).t() if transposed else data.view(rows, columns)
+
+    m, n, k = case["m"], case["n"], case["k"]
+    a = matrix(regions[0], m, k, case["a_transposed"])
+    b = matrix(regions[1], k, n, case["b_transposed"])
+    c = matrix(regions[2], m, n, False)
+    if case["accumulate"]:
+        return lambda: c.addmm_(a, b)
+    return lambda: torch.mm(a, b, out=c)
+
+
+def torch_pool(pool: Pool) -> Call:
+    import torch
+
     source, result, indices = map(torch.from_numpy, (pool.source, pool.result, pool.indices))
     window = (pool.kernel, pool.stride, pool.pad)
     average = (*window, pool.ceil, pool.kind == "avg_include_pad", None)
@@ -80,7 +95,7 @@ def torch_call(pool: Pool, threads: int) -> Call:
     return lambda: torch._C._nn.max_pool2d_with_indices(source, *maximum, out=(result, indices))
 
 
-def onnxruntime_call(pool: Pool, threads: int, blocked: bool) -> Call:
+def onnxruntime_pool(pool: Pool, threads: int, blocked: bool) -> Call:
     import onnxruntime as ort
     from onnx import TensorProto, helper
 
@@ -121,18 +136,23 @@ def best_time(call: Call, seconds: float) -> float:
 def main() -> None:
     library, threads = sys.argv[1], int(sys.argv[2])
     arena = np.asarray(np.memmap(sys.argv[3], np.uint8, "r+"))
-    version = import_module("torch" if library == "torch" else "onnxruntime").__version__
-    print(json.dumps({"ready": version}), flush=True)
+    module = import_module("torch" if library == "torch" else "onnxruntime")
+    if library == "torch":
+        module.set_num_threads(threads)
+    print(json.dumps({"ready": module.__version__}), flush=True)
     slots: dict[int, Call] = {}
     for line in sys.stdin:
         request = json.loads(line)
         if load := request.get("load"):
-            pool = read_pool(load["case"]["pool"], load["regions"], arena)
-            if library == "torch":
-                call = torch_call(pool, threads)
+            case, regions = load["case"], load["regions"]
+            if "gemm" in case:
+                call = torch_gemm(case["gemm"], regions, arena)
+            elif library == "torch":
+                call = torch_pool(read_pool(case["pool"], regions, arena))
             else:
                 slots.clear()  # An earlier model's threads would spin beside this one's.
-                call = onnxruntime_call(pool, threads, blocked=library == "ort-blocked")
+                pool = read_pool(case["pool"], regions, arena)
+                call = onnxruntime_pool(pool, threads, blocked=library == "ort-blocked")
             slots[load["slot"]] = call
             seconds = best_time(call, 0)
         else:

@@ -35,12 +35,16 @@ pub fn widest() -> Result<(&'static str, Spin)> {
     );
     Ok(if is_x86_feature_detected!("avx512f") {
         ("AVX-512", |ty, flops| match ty {
-            Type::F32 => spin!("avx512f", _mm512_set1_ps, _mm512_fmadd_ps, f32, flops),
+            Type::F32 | Type::F16 | Type::Bf16 => {
+                spin!("avx512f", _mm512_set1_ps, _mm512_fmadd_ps, f32, flops)
+            }
             Type::F64 => spin!("avx512f", _mm512_set1_pd, _mm512_fmadd_pd, f64, flops),
         })
     } else {
         ("AVX2", |ty, flops| match ty {
-            Type::F32 => spin!("fma", _mm256_set1_ps, _mm256_fmadd_ps, f32, flops),
+            Type::F32 | Type::F16 | Type::Bf16 => {
+                spin!("fma", _mm256_set1_ps, _mm256_fmadd_ps, f32, flops)
+            }
             Type::F64 => spin!("fma", _mm256_set1_pd, _mm256_fmadd_pd, f64, flops),
         })
     })

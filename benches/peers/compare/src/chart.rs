@@ -1,7 +1,9 @@
-//! The chart: for gemm and forward pooling, each library's mean speed over each shape's fastest peer.
+//! The chart: polyblas's mean speed over the fastest peer in each class of seeded shapes.
 
-use crate::plan::{Row, Suite};
-use crate::tables::{distinct, groups, labels, mean_over_peers, title};
+use crate::goals::PEER;
+use crate::row::Row;
+use crate::suite::{Set, Suite};
+use crate::summary::{ALL, by_class, distinct, group};
 
 const MARGIN: usize = 16;
 const HEADER_HEIGHT: usize = 64;
@@ -13,22 +15,20 @@ const LINE: usize = 20;
 
 struct Panel {
     title: String,
-    /// Labels and ratios, the fastest first.
+    /// Classes and their ratios.
     bars: Vec<(String, f64)>,
 }
 
-/// An SVG image with a row of panels for each suite and type, and a column for each thread count.
+/// An SVG image with a row of panels for each suite and variant, and a column for each thread count.
 pub fn draw(rows: &[Row], machine: &str) -> String {
-    let groups = groups(rows);
-    let charted = rows.iter().filter(|row| matches!(row.suite, Suite::Gemm | Suite::Pool));
+    let charted = rows.iter().filter(|row| {
+        row.series.set == Set::Seeded
+            && matches!(row.series.suite, Suite::Gemm | Suite::Half | Suite::Bf16 | Suite::Pool)
+    });
     let mut body = String::new();
     let mut top = HEADER_HEIGHT;
-    for key in distinct(charted.map(|row| (row.suite, row.ty))) {
-        let panels: Vec<_> = groups
-            .iter()
-            .filter(|group| (group[0].suite, group[0].ty) == key)
-            .map(|group| panel(group))
-            .collect();
+    for line in group(charted, |row| (row.series.suite, row.series.variant)) {
+        let panels: Vec<_> = group(line, |row| row.series).iter().map(|rows| panel(rows)).collect();
         let longest = panels
             .iter()
             .flat_map(|panel| &panel.bars)
@@ -42,26 +42,26 @@ pub fn draw(rows: &[Row], machine: &str) -> String {
         }
         top += LINE * (2 + panels.iter().map(|panel| panel.bars.len()).max().unwrap_or(0));
     }
-    let width = MARGIN + PANEL_WIDTH * distinct(rows.iter().map(|row| row.threads)).len().max(2);
+    let width =
+        MARGIN + PANEL_WIDTH * distinct(rows.iter().map(|row| row.series.threads)).len().max(2);
     let machine = machine.replace('&', "&amp;").replace('<', "&lt;");
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{top}" viewBox="0 0 {width} {top}" role="img" font-family="sans-serif" font-size="13" fill="#1f2328">
-<title>The speed of polyblas and its peers</title>
+<title>The speed of polyblas over its peers</title>
 <rect width="100%" height="100%" fill="#fff"/>
-<text x="{MARGIN}" y="26" font-size="16" font-weight="bold">Speed over the fastest peer of each shape</text>
-<text x="{MARGIN}" y="46" fill="#59636e">Geometric mean; longer is faster; the dashed line is 1. {machine}.</text>
+<text x="{MARGIN}" y="26" font-size="16" font-weight="bold">polyblas's speed over the fastest peer, on random shapes</text>
+<text x="{MARGIN}" y="46" fill="#59636e">Geometric mean; the dashed line is 1. {machine}.</text>
 {body}</svg>
 "##
     )
 }
 
 fn panel(rows: &[&Row]) -> Panel {
-    let libraries = labels(rows).into_iter().filter(|label| label != "ceiling");
-    let mut bars: Vec<_> = libraries
-        .filter_map(|label| mean_over_peers(rows, &label).map(|mean| (label, mean)))
-        .collect();
-    bars.sort_by(|a, b| b.1.total_cmp(&a.1));
-    Panel { title: title(rows[0]), bars }
+    let bars = by_class(rows)
+        .into_iter()
+        .filter_map(|(class, rows)| Some((class.into(), PEER.summary(&rows)?.mean)));
+    let series = rows[0].series;
+    Panel { title: format!("{}: {series}", series.suite.title()), bars: bars.collect() }
 }
 
 impl Panel {
@@ -75,8 +75,7 @@ impl Panel {
             self.title
         );
         for (line, (label, ratio)) in (1..).zip(&self.bars) {
-            let is_ours = label.starts_with("polyblas") || label == "drop-in";
-            let colour = if is_ours { "#d1540f" } else { "#aab4c0" };
+            let colour = if label == ALL { "#d1540f" } else { "#e9a67f" };
             let (top, baseline, length) = (line * LINE + 4, line * LINE + 16, ratio * scale);
             // A figure that the dashed line would cross goes past it.
             let end = LABEL_WIDTH as f64 + length;

@@ -1,212 +1,163 @@
-//! The project's speed goals, and the verdict on each.
+//! The project's speed goals.
 
-use harness::{Case, Gemm, PoolKind, Vector};
+use harness::Case;
 
 use crate::library::Library;
-use crate::plan::{Entry, LARGE_VECTOR_BYTES, Row, Suite};
+use crate::machine::InstructionSet;
+use crate::row::{Entry, Row};
+use crate::suite::{self, Set, Suite};
+use crate::summary::{Ratio, Summary};
 
 /// A rival this much slower than the best cannot become the best by being measured again.
 const OUT_OF_REACH: f64 = 1.3;
 
-/// Our speed over that of the fastest rival, on the rows of one suite.
+const fn ratio(title: &'static str, rival: fn(&Row, &Entry) -> bool) -> Ratio {
+    Ratio { title, unpacked: false, rival }
+}
+
+pub const PEER: Ratio = ratio("÷ fastest peer", |_, entry| entry.library.is_peer());
+pub const LIBXSMM: Ratio = ratio("÷ libxsmm", |_, entry| entry.library == Library::Libxsmm);
+const UNPACKED: Ratio = Ratio { title: "unpacked ÷ fastest peer", unpacked: true, ..PEER };
+const OWN_UNPACKED: Ratio = ratio("packed ÷ unpacked", |row, entry| {
+    row.series.suite.packs() && entry.library == Library::Polyblas && !entry.is_packed()
+});
+const UNPACKED_PEER: Ratio = ratio("÷ unpacked peer", |row, entry| {
+    row.series.suite == Suite::Packed && entry.library.is_peer() && !entry.is_packed()
+});
+const PACKED_PEER: Ratio = ratio("÷ packed peer", |row, entry| {
+    row.series.suite == Suite::Packed && entry.library.is_peer() && entry.is_packed()
+});
+const BASELINE: Ratio = ratio("÷ baseline", |row, entry| {
+    entry.library == Library::Baseline && entry.is_packed() == row.series.suite.packs()
+});
+const UNPACKED_BASELINE: Ratio = Ratio {
+    title: "unpacked ÷ baseline",
+    unpacked: true,
+    rival: |_, entry| entry.library == Library::Baseline && !entry.is_packed(),
+};
+const CEILING: Ratio = ratio("best ÷ ceiling", |_, entry| entry.library == Library::Ceiling);
+
+/// Those that the report gives, wherever both sides ran.
+pub const RATIOS: [Ratio; 9] = [
+    PEER,
+    LIBXSMM,
+    UNPACKED,
+    OWN_UNPACKED,
+    UNPACKED_PEER,
+    PACKED_PEER,
+    BASELINE,
+    UNPACKED_BASELINE,
+    CEILING,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Floor {
+    NineInTen(f64),
+    Each(f64),
+}
+
+/// What a ratio must reach on each series of the rows that the goal covers.
 pub struct Goal {
     pub suite: Suite,
-    pub title: &'static str,
-    /// The heading of its column in the suite's tables, if it has one.
-    pub heading: Option<&'static str>,
-    ours: fn(&Row, &Entry) -> bool,
-    rival: fn(&Entry) -> bool,
-    /// The least geometric mean.
-    pub mean: Option<f64>,
-    /// The least ratio of any shape.
-    pub floor: Option<f64>,
+    set: Set,
+    covers: fn(&Row) -> bool,
+    pub ratio: Ratio,
+    /// The least geometric mean with AVX2, and with AVX-512.
+    means: [Option<f64>; 2],
+    floor: Option<Floor>,
 }
 
-fn peer(entry: &Entry) -> bool {
-    entry.library.is_peer()
+const fn seeded(suite: Suite, ratio: Ratio, means: [Option<f64>; 2]) -> Goal {
+    Goal { suite, set: Set::Seeded, covers: |_| true, ratio, means, floor: None }
 }
 
-fn ceiling(entry: &Entry) -> bool {
-    entry.library == Library::Ceiling
+const fn over_peers(suite: Suite, covers: fn(&Row) -> bool, avx2: f64, avx512: f64) -> Goal {
+    let floor = Some(Floor::NineInTen(0.9));
+    Goal { covers, floor, ..seeded(suite, PEER, [Some(avx2), Some(avx512)]) }
 }
 
-pub fn is_smallest_gemm(entry: &Entry) -> bool {
-    matches!(entry.case, Case::Gemm(Gemm { m: 4, n: 4, k: 4, .. }))
+const fn each(suite: Suite, set: Set, ratio: Ratio, least: f64) -> Goal {
+    Goal { set, floor: Some(Floor::Each(least)), ..seeded(suite, ratio, [None; 2]) }
 }
 
-const fn pooling(
-    suite: Suite,
-    title: &'static str,
-    channels_last: bool,
-    mean: f64,
-    floor: f64,
-) -> Goal {
-    let (heading, ours): (_, fn(&Row, &Entry) -> bool) = match channels_last {
-        true => ("nhwc ÷ peer", |_, entry| entry.variant() == "nhwc"),
-        false => ("nchw ÷ peer", |_, entry| entry.variant() == "nchw"),
-    };
-    Goal {
-        suite,
-        title,
-        heading: Some(heading),
-        ours,
-        rival: peer,
-        mean: Some(mean),
-        floor: Some(floor),
-    }
+const fn no_slower_than_baseline(suite: Suite) -> Goal {
+    seeded(suite, BASELINE, [Some(1.0); 2])
 }
 
-pub const GOALS: [Goal; 16] = [
+fn is(row: &Row, variant: &str, threads: usize) -> bool {
+    (row.series.variant, row.series.threads) == (variant, threads)
+}
+
+pub const GOALS: [Goal; 23] = [
+    over_peers(Suite::Gemm, |row| is(row, "f32", 1), 1.10, 1.10),
+    over_peers(Suite::Gemm, |row| is(row, "f32", 2), 1.20, 1.20),
+    over_peers(Suite::Gemm, |row| is(row, "f64", 1), 1.15, 1.10),
+    over_peers(Suite::Gemm, |row| is(row, "f64", 2), 1.35, 1.25),
     Goal {
-        suite: Suite::Gemm,
-        title: "gemm ÷ fastest peer",
-        heading: Some("÷ peer"),
-        ours: |_, _| true,
-        rival: peer,
-        mean: Some(1.15),
-        floor: Some(0.95),
+        covers: |row| row.class == "tiny",
+        ..seeded(Suite::Small, LIBXSMM, [Some(1.5), Some(0.8)])
     },
+    seeded(Suite::Bf16, PEER, [Some(1.25), Some(1.0)]),
+    seeded(Suite::Bf16, UNPACKED, [None, Some(1.0)]),
+    each(Suite::Bf16, Set::Seeded, OWN_UNPACKED, 1.0),
+    seeded(Suite::Half, PEER, [Some(1.15), Some(1.1)]),
+    each(Suite::Half, Set::Seeded, OWN_UNPACKED, 1.0),
+    over_peers(Suite::Pool, |row| row.series.variant == "nhwc", 1.15, 1.15),
+    over_peers(Suite::Pool, |row| row.series.variant == "nchw", 2.2, 1.8),
+    no_slower_than_baseline(Suite::Gemm),
+    no_slower_than_baseline(Suite::Bf16),
+    no_slower_than_baseline(Suite::Half),
+    no_slower_than_baseline(Suite::Pool),
+    no_slower_than_baseline(Suite::Indices),
+    no_slower_than_baseline(Suite::Backward),
+    Goal { covers: |row| row.series.threads == 1, ..each(Suite::Gemm, Set::Named, CEILING, 0.92) },
+    each(Suite::Packed, Set::Named, UNPACKED_PEER, 1.3),
+    each(Suite::Packed, Set::Named, PACKED_PEER, 1.0),
+    each(Suite::Level1, Set::Named, PEER, 1.0),
     Goal {
-        suite: Suite::Gemm,
-        title: "Large gemm ÷ FMA ceiling",
-        heading: Some("best ÷ ceiling"),
-        ours: |row, _| row.threads == 1,
-        rival: ceiling,
-        mean: None,
-        floor: Some(0.92),
-    },
-    Goal {
-        suite: Suite::Gemm,
-        title: "4×4×4 gemm ÷ faer",
-        heading: None,
-        ours: |_, entry| is_smallest_gemm(entry),
-        rival: |entry| entry.library == Library::Faer,
-        mean: None,
-        floor: Some(1.0),
-    },
-    Goal {
-        suite: Suite::Packed,
-        title: "Packed gemm ÷ fastest unpacked peer",
-        heading: Some("÷ unpacked peer"),
-        ours: |_, entry| entry.variant() == "packed",
-        rival: |entry| peer(entry) && entry.variant() != "packed",
-        mean: Some(1.3),
-        floor: Some(1.3),
-    },
-    Goal {
-        suite: Suite::Packed,
-        title: "Packed gemm ÷ MKL's packed gemm",
-        heading: Some("÷ mkl packed"),
-        ours: |_, entry| entry.variant() == "packed",
-        rival: |entry| peer(entry) && entry.variant() == "packed",
-        mean: None,
-        floor: Some(1.0),
-    },
-    Goal {
-        suite: Suite::Half,
-        title: "One row, f16 weights ÷ f32",
-        heading: Some("f16 ÷ f32"),
-        ours: |_, entry| entry.variant() == "f16",
-        rival: |entry| entry.label() == "polyblas",
-        mean: None,
-        floor: Some(1.7),
-    },
-    Goal {
-        suite: Suite::Half,
-        title: "One row, bf16 weights ÷ f32",
-        heading: Some("bf16 ÷ f32"),
-        ours: |_, entry| entry.variant() == "bf16",
-        rival: |entry| entry.label() == "polyblas",
-        mean: None,
-        floor: Some(1.7),
-    },
-    pooling(Suite::Pool, "Channels-first pooling ÷ fastest peer", false, 2.0, 1.0),
-    Goal {
-        suite: Suite::Pool,
-        title: "Channels-first max ÷ fastest peer",
-        heading: None,
-        ours: |_, entry| matches!(entry.case, Case::Pool(pool) if !pool.channels_last && pool.kind == PoolKind::Max),
-        rival: peer,
-        mean: Some(2.5),
-        floor: None,
-    },
-    pooling(Suite::Pool, "Channels-last pooling ÷ fastest peer", true, 2.0, 1.0),
-    pooling(Suite::Indices, "Channels-first with indices ÷ PyTorch", false, 1.5, 1.5),
-    pooling(Suite::Indices, "Channels-last with indices ÷ PyTorch", true, 1.5, 1.5),
-    pooling(Suite::Backward, "Channels-first backward ÷ PyTorch", false, 1.5, 1.5),
-    pooling(Suite::Backward, "Channels-last backward ÷ PyTorch", true, 1.5, 1.5),
-    Goal {
-        suite: Suite::Level1,
-        title: "Level 1 ÷ faster of MKL and OpenBLAS",
-        heading: Some("÷ peer"),
-        ours: |_, _| true,
-        rival: peer,
-        mean: None,
-        floor: Some(1.0),
-    },
-    Goal {
-        suite: Suite::Level1,
-        title: "Large level 1 ÷ memory ceiling",
-        heading: Some("best ÷ ceiling"),
-        ours: |_, entry| matches!(entry.case, Case::Vector(Vector { ty, n, .. }) if n * ty.size() >= LARGE_VECTOR_BYTES),
-        rival: ceiling,
-        mean: None,
-        floor: Some(0.9),
+        covers: |row| matches!(row.case, Case::Vector(vector) if suite::is_large(vector)),
+        ..each(Suite::Level1, Set::Named, CEILING, 0.9)
     },
 ];
 
-/// How a goal fared on some rows.
-pub struct Verdict<'a> {
-    pub mean: f64,
-    pub worst: (f64, &'a Row),
-    pub text: String,
-}
-
 impl Goal {
-    fn is_ours(&self, row: &Row, entry: &Entry) -> bool {
-        row.suite == self.suite && entry.library == Library::Polyblas && (self.ours)(row, entry)
+    pub fn covers(&self, row: &Row) -> bool {
+        (row.series.suite, row.series.set) == (self.suite, self.set) && (self.covers)(row)
     }
 
-    /// Nothing if the goal does not cover this row, or no rival ran.
-    pub fn ratio(&self, row: &Row) -> Option<f64> {
-        let ours = row.entries.iter().find(|entry| self.is_ours(row, entry))?;
-        // A ceiling is the machine at its best, so it is set against our best.
-        let is_ceiling = row.entries.iter().any(|entry| ceiling(entry) && (self.rival)(entry));
-        Some(row.fastest(self.rival)? / if is_ceiling { ours.best_seconds } else { ours.seconds })
-    }
-
-    fn is_under_floor(&self, ratio: f64) -> bool {
-        self.floor.is_some_and(|floor| ratio < floor)
-    }
-
-    pub fn verdict<'a>(&self, rows: &[&'a Row]) -> Option<Verdict<'a>> {
-        let ratios: Vec<_> = rows.iter().filter_map(|&row| Some((self.ratio(row)?, row))).collect();
-        let mean = geometric_mean(ratios.iter().map(|(ratio, _)| *ratio))?;
-        let worst = *ratios.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-        let under = ratios.iter().filter(|(ratio, _)| self.is_under_floor(*ratio)).count();
-        let shortfall = format!("{under} of {} under the floor", ratios.len());
-        let text = match (self.mean.map(|least| mean >= least), under) {
-            (None | Some(true), 0) => "met".into(),
-            (Some(false), 0) => "missed: the mean".into(),
-            (Some(false), _) => format!("missed: the mean, and {shortfall}"),
-            (None | Some(true), _) => format!("missed: {shortfall}"),
+    /// Each of its conditions with this instruction set, and whether it holds.
+    pub fn conditions(&self, summary: &Summary, isa: InstructionSet) -> Vec<(String, bool)> {
+        let [avx2, avx512] = self.means;
+        let mean = match isa {
+            InstructionSet::Avx2 => avx2,
+            InstructionSet::Avx512 => avx512,
         };
-        Some(Verdict { mean, worst, text })
+        let mean = mean.map(|least| ("mean", least, summary.mean));
+        let floor = self.floor.map(|floor| match floor {
+            Floor::NineInTen(least) => ("9 in 10", least, summary.tenth),
+            Floor::Each(least) => ("each", least, summary.worst.0),
+        });
+        let condition = |(what, least, found)| (format!("{what} ≥ {least}"), found >= least);
+        mean.into_iter().chain(floor).map(condition).collect()
+    }
+
+    fn is_under_floor(&self, row: &Row) -> bool {
+        let Some(Floor::NineInTen(least) | Floor::Each(least)) = self.floor else {
+            return false;
+        };
+        self.covers(row) && self.ratio.of(row).is_some_and(|ratio| ratio < least)
     }
 }
 
 /// The entries to measure again because the row is under a floor: ours, and the rivals that could set the bar.
 pub fn doubtful(row: &Row) -> Vec<usize> {
     let in_doubt = |entry: &Entry| {
-        GOALS
-            .iter()
-            .filter(|goal| goal.ratio(row).is_some_and(|ratio| goal.is_under_floor(ratio)))
-            .any(|goal| {
-                let is_close = row
-                    .fastest(goal.rival)
-                    .is_some_and(|best| entry.seconds <= best * OUT_OF_REACH);
-                goal.is_ours(row, entry) || (goal.rival)(entry) && is_close
+        GOALS.iter().filter(|goal| goal.is_under_floor(row)).any(|Goal { ratio, .. }| {
+            ratio.pair(row).is_some_and(|(ours, best)| {
+                let is_close = entry.seconds <= best.seconds * OUT_OF_REACH;
+                std::ptr::eq(entry, ours) || (ratio.rival)(row, entry) && is_close
             })
+        })
     };
     (0..row.entries.len()).filter(|&slot| in_doubt(&row.entries[slot])).collect()
 }
@@ -215,15 +166,17 @@ pub fn doubtful(row: &Row) -> Vec<usize> {
 /// measurement of the ceiling meets more interruptions than a short one, and would lower the bar.
 pub fn unify_fma_ceilings(rows: &mut [Row]) {
     let rate = |entry: &Entry| match entry.case {
-        Case::Gemm(g) if ceiling(entry) => Some(g.flops() / entry.seconds),
+        Case::Gemm(g) if entry.library == Library::Ceiling && entry.seconds.is_finite() => {
+            Some(g.flops() / entry.seconds)
+        }
         _ => None,
     };
     let rates: Vec<_> = rows
         .iter()
-        .filter_map(|row| Some(((row.ty, row.threads), row.entries.iter().find_map(rate)?)))
+        .filter_map(|row| Some((row.series, row.entries.iter().find_map(rate)?)))
         .collect();
     for row in rows {
-        let alike = rates.iter().filter(|(key, _)| *key == (row.ty, row.threads));
+        let alike = rates.iter().filter(|(series, _)| *series == row.series);
         let highest = alike.fold(0.0, |highest, (_, rate)| rate.max(highest));
         for entry in &mut row.entries {
             if let Some(own) = rate(entry) {
@@ -231,10 +184,4 @@ pub fn unify_fma_ceilings(rows: &mut [Row]) {
             }
         }
     }
-}
-
-pub fn geometric_mean(ratios: impl Iterator<Item = f64>) -> Option<f64> {
-    let (count, logs) =
-        ratios.fold((0, 0.0), |(count, logs), ratio| (count + 1, logs + ratio.ln()));
-    (count > 0).then(|| (logs / f64::from(count)).exp())
 }

@@ -4,6 +4,7 @@ use std::{env, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use harness::Case;
 
 /// Something that has a column in the tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
@@ -16,10 +17,17 @@ pub enum Library {
     Mkl,
     Openblas,
     Blis,
+    /// oneDNN's dnnl_sgemm and its pooling.
     Onednn,
+    /// oneDNN's matmul primitive.
+    OnednnMatmul,
     Faer,
     Gemm,
     Matrixmultiply,
+    Rten,
+    Ggml,
+    /// A held kernel of libxsmm: a limit, and no peer.
+    Libxsmm,
     Torch,
     /// ONNX Runtime.
     Ort,
@@ -35,7 +43,23 @@ impl Library {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Polyblas | Self::Baseline | Self::DropIn | Self::Ceiling)
+        !matches!(
+            self,
+            Self::Polyblas | Self::Baseline | Self::DropIn | Self::Libxsmm | Self::Ceiling
+        )
+    }
+
+    /// Whether [`AVX2_VARIABLES`] keep it from wider instructions.
+    pub fn can_be_capped(self, case: Case) -> bool {
+        use Library::*;
+        match self {
+            Polyblas | Baseline | DropIn | Openblas | Blis | Onednn | OnednnMatmul | Libxsmm => {
+                true
+            }
+            // MKL heeds its cap only on Intel's CPUs, and PyTorch may hand it a product.
+            Torch => !matches!(case, Case::Gemm(_)),
+            Mkl | Faer | Gemm | Matrixmultiply | Rten | Ggml | Ort | OrtBlocked | Ceiling => false,
+        }
     }
 }
 
@@ -55,6 +79,9 @@ pub struct Locations {
     /// The libpolyblas_blas.so to measure
     #[arg(long, value_name = "FILE")]
     drop_in: Option<PathBuf>,
+    /// Cap every library to AVX2; on a wider host, those that cannot be capped are left out
+    #[arg(long, help_heading = "What to measure")]
+    pub avx2: bool,
 }
 
 const THREAD_VARIABLES: [&str; 7] = [
@@ -68,14 +95,29 @@ const THREAD_VARIABLES: [&str; 7] = [
 ];
 
 /// These would make a library log its calls, or keep it from choosing its own kernels.
-const DISTURBING_VARIABLES: [&str; 7] = [
+const DISTURBING_VARIABLES: [&str; 12] = [
+    "ATEN_CPU_CAPABILITY",
     "BLIS_ARCH_TYPE",
+    "DNNL_MAX_CPU_ISA",
+    "LIBXSMM_TARGET",
+    "MKL_ENABLE_INSTRUCTIONS",
     "MKL_VERBOSE",
+    "ONEDNN_MAX_CPU_ISA",
     "ONEDNN_VERBOSE",
     "OPENBLAS_CORETYPE",
     "POLYBLAS_BACKENDS",
     "POLYBLAS_GUARD",
     "POLYBLAS_TRACE",
+];
+
+const AVX2_VARIABLES: [(&str, &str); 6] = [
+    ("ATEN_CPU_CAPABILITY", "avx2"),
+    // The place of `haswell` in BLIS's `arch_t`.
+    ("BLIS_ARCH_TYPE", "3"),
+    ("LIBXSMM_TARGET", "hsw"),
+    ("ONEDNN_MAX_CPU_ISA", "AVX2"),
+    ("OPENBLAS_CORETYPE", "Haswell"),
+    ("POLYBLAS_ISA", "avx2"),
 ];
 
 impl Locations {
@@ -92,17 +134,18 @@ impl Locations {
     pub fn command(&self, library: Library, threads: usize, arena: &str) -> Result<Command> {
         let this_program = env::current_exe()?;
         let beside = |name| this_program.with_file_name(name);
-        let shared =
-            |name| (beside("library-worker"), Some(self.deps.join("peers-blas/lib").join(name)));
+        let shared = |file| (beside("library-worker"), Some(self.deps.join(file)));
         let (program, shared_object) = match library {
             Library::Polyblas => (self.ours.clone().unwrap_or(beside("polyblas-worker")), None),
             Library::Baseline => (self.baseline.clone().context("no --baseline")?, None),
             Library::DropIn => (beside("library-worker"), self.drop_in.clone()),
-            Library::Mkl => shared("libmkl_rt.so"),
-            Library::Openblas => shared("libopenblas.so.0"),
-            Library::Blis => shared("libblis.so"),
-            Library::Onednn => shared("libdnnl.so"),
-            Library::Faer | Library::Gemm | Library::Matrixmultiply => {
+            Library::Mkl => shared("peers-blas/lib/libmkl_rt.so"),
+            Library::Openblas => shared("peers-blas/lib/libopenblas.so.0"),
+            Library::Blis => shared("peers-blas/lib/libblis.so"),
+            Library::Onednn | Library::OnednnMatmul => shared("peers-blas/lib/libdnnl.so"),
+            Library::Ggml => shared("peers-ggml/lib/libggml-cpu.so"),
+            Library::Libxsmm => shared("peers-xsmm/libxsmm.so"),
+            Library::Faer | Library::Gemm | Library::Matrixmultiply | Library::Rten => {
                 (beside("crates-worker"), None)
             }
             Library::Torch => (self.deps.join("peers-torch/bin/python"), None),
@@ -126,6 +169,13 @@ impl Locations {
         command.envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
         for name in DISTURBING_VARIABLES {
             command.env_remove(name);
+        }
+        // Left to the scheduler, two spinning OpenMP threads at times share a core for a whole turn.
+        if matches!(library, Library::Onednn | Library::OnednnMatmul | Library::Ggml) {
+            command.env("OMP_PROC_BIND", "true");
+        }
+        if self.avx2 {
+            command.envs(AVX2_VARIABLES);
         }
         Ok(command)
     }

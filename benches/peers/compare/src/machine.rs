@@ -2,12 +2,36 @@
 
 use std::{fs, thread};
 
-/// The processor's name and its number of usable cores.
+/// The widest instruction set that the libraries may use. The goals differ by it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InstructionSet {
+    Avx2,
+    Avx512,
+}
+
+impl InstructionSet {
+    pub fn of_host() -> Self {
+        if is_x86_feature_detected!("avx512bw") { Self::Avx512 } else { Self::Avx2 }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Avx2 => "AVX2",
+            Self::Avx512 => "AVX-512",
+        }
+    }
+}
+
+/// The processor's name, which a virtual machine may cut short, its family and model, and its number of usable cores.
 pub fn description() -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let field = |name| {
+        let mut fields = info.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.trim() == name).map_or("unknown", |(_, value)| value.trim())
+    };
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    format!("{}, {cores} core(s)", model.map_or("Unknown processor", |(_, name)| name.trim()))
+    let [name, family, model] = ["model name", "cpu family", "model"].map(field);
+    format!("{name} (family {family}, model {model}), {cores} core(s)")
 }
 
 /// The size of the last-level cache.

@@ -9,6 +9,7 @@
 mod bench;
 mod chart;
 mod cores;
+mod draw;
 mod estimate;
 mod goals;
 mod library;
@@ -16,27 +17,30 @@ mod machine;
 mod oracle;
 mod plan;
 mod process;
+mod report;
+mod row;
 mod shapes;
+mod suite;
+mod summary;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, IsTerminal, Write};
-use std::{fs, num::NonZeroUsize, path::PathBuf, process::ExitCode};
+use std::{fs, num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use bench::{Bench, Effort};
 use library::{Library, Locations};
-use plan::{Row, Selection, Suite};
+use machine::InstructionSet;
+use plan::Selection;
+use row::Row;
+use suite::Set;
 
 /// With this, everything takes a few minutes.
-const DEFAULT_SLICE_SECONDS: f64 = 0.003;
-
-/// How much longer the turns of the packed suite are. A packed copy belongs to one library, and takes some ten calls to
-/// settle in the L3 cache, where the others keep each other's weights warm.
-const PACKED_TURN: f64 = 6.0;
+const DEFAULT_SLICE_SECONDS: f64 = 0.002;
 
 /// Measures polyblas beside its peers, checks every result, and prints Markdown tables
 #[derive(Parser)]
@@ -44,9 +48,9 @@ struct Options {
     /// Spread about this much time over the timed calls, and measure nothing again
     #[arg(long)]
     seconds: Option<f64>,
-    /// Turns that each library gets at each shape; long calls get fewer
-    #[arg(long, default_value = "9")]
-    rounds: NonZeroUsize,
+    /// Turns that each library gets at each shape; long calls get fewer [default: 7 if seeded, 5 if named]
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
     /// Further passes over the shapes that are under a goal's floor
     #[arg(long, default_value = "1", value_name = "PASSES", conflicts_with = "seconds")]
     remeasure: u32,
@@ -56,6 +60,9 @@ struct Options {
     /// Start the operands this far into a cache line (malloc gives large blocks 16)
     #[arg(long, default_value = "0", value_name = "BYTES")]
     misalign: usize,
+    /// Also print every library's figure on every shape
+    #[arg(long)]
+    each: bool,
     /// Also write peers.md and peers.svg into this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -86,35 +93,34 @@ fn run(options: &Options) -> Result<()> {
     if let Some(folder) = &options.out {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     }
-    let mut rows = options.selection.rows(&options.locations)?;
-    let rounds = options.rounds.get();
-    let turns = rows.iter().map(|row| rounds * row.entries.len()).sum::<usize>() as f64;
-    let effort = Effort {
-        rounds,
-        best_times: options.best,
-        slice: options.seconds.map_or(DEFAULT_SLICE_SECONDS, |seconds| seconds / turns),
-    };
+    let host = InstructionSet::of_host();
+    let isa = if options.locations.avx2 { InstructionSet::Avx2 } else { host };
+    let mut rows = options.selection.rows(&options.locations, isa != host)?;
+    let mut effort =
+        Effort { rounds: options.rounds, best_times: options.best, slice: DEFAULT_SLICE_SECONDS };
+    if let Some(seconds) = options.seconds {
+        let turns = rows.iter().map(|row| effort.rounds(row.series.set) * row.entries.len());
+        effort.slice = seconds / turns.sum::<usize>() as f64;
+    }
     let passes = if options.seconds.is_some() { 0 } else { options.remeasure };
 
     let mut bench = Bench::new(&options.locations, &rows, options.misalign)?;
-    let mut measurements = String::new();
-    for suite in rows.chunk_by_mut(|a, b| a.suite == b.suite) {
-        let turn = if suite[0].suite == Suite::Packed { PACKED_TURN } else { 1.0 };
-        measure(&mut bench, suite, Effort { slice: turn * effort.slice, ..effort }, passes)?;
-        let text: String =
-            tables::groups(suite).iter().map(|group| tables::measurements(group) + "\n").collect();
-        show_progress("");
-        io::stdout().write_all(text.as_bytes())?;
-        measurements += &text;
+    let start = Instant::now();
+    for suite in rows.chunk_by_mut(|a, b| a.series.suite == b.series.suite) {
+        measure(&mut bench, suite, effort, passes)?;
     }
-    let summary = format!("{}\n{}\n", tables::verdicts(&rows), method(&bench, effort, passes));
-    io::stdout().write_all(summary.as_bytes())?;
+    let machine = format!("{}, {}", machine::description(), isa.name());
+    let heading = format!(
+        "# polyblas beside its peers\n\n{machine}. Seed {}. {} The run took {:.0} s.\n",
+        options.selection.seed,
+        method(&bench, effort, passes),
+        start.elapsed().as_secs_f64(),
+    );
+    let report = heading + &report::write(&rows, isa, options.each);
+    show_progress("");
+    io::stdout().write_all(report.as_bytes())?;
     if let Some(folder) = &options.out {
-        let chart = chart::draw(&rows, &machine::description());
-        for (name, text) in [
-            ("peers.md", format!("{summary}\n{}\n", measurements.trim_end())),
-            ("peers.svg", chart),
-        ] {
+        for (name, text) in [("peers.md", report), ("peers.svg", chart::draw(&rows, &machine))] {
             fs::write(folder.join(name), text).with_context(|| format!("cannot write {name}"))?;
         }
     }
@@ -125,11 +131,11 @@ fn run(options: &Options) -> Result<()> {
 fn measure(bench: &mut Bench, rows: &mut [Row], effort: Effort, passes: u32) -> Result<()> {
     for pass in 0..=passes {
         for row in &mut *rows {
-            let slots =
-                if pass == 0 { (0..row.entries.len()).collect() } else { goals::doubtful(row) };
+            let slots = if pass == 0 { row.runnable() } else { goals::doubtful(row) };
             if !slots.is_empty() {
-                show_progress(&format!("pass {}: {}: {}", pass + 1, tables::title(row), row.name));
-                bench.measure(row, &slots, effort)?;
+                let suite = row.series.suite.title();
+                show_progress(&format!("pass {}: {suite}: {}: {}", pass + 1, row.series, row.name));
+                bench.measure(row, slots, effort)?;
             }
         }
         goals::unify_fma_ceilings(rows);
@@ -139,15 +145,14 @@ fn measure(bench: &mut Bench, rows: &mut [Row], effort: Effort, passes: u32) -> 
 
 fn method(bench: &Bench, effort: Effort, passes: u32) -> String {
     let version = |library: &Library| {
-        let version = bench.version(*library).filter(|version| !version.is_empty())?;
-        Some(format!("{} {version}", library.name()))
+        Some(format!("{} {}", library.name(), bench.version(*library)?).trim_end().to_owned())
     };
     let versions: Vec<_> = Library::value_variants().iter().filter_map(version).collect();
     format!(
-        "{}. {} of up to {} interleaved rounds of {:.1} ms, and {passes} more pass(es) over shapes under a floor.\nMeasured: {}.",
-        machine::description(),
+        "{} of up to {} interleaved rounds ({} on named shapes) of {:.1} ms, and {passes} more pass(es) over shapes under a floor.\nMeasured: {}.",
         if effort.best_times { "Best" } else { "Median" },
-        effort.rounds,
+        effort.rounds(Set::Seeded),
+        effort.rounds(Set::Named),
         effort.slice * 1e3,
         versions.join(", ")
     )

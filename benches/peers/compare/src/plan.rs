@@ -1,183 +1,124 @@
-//! Decides what is measured: the rows of the tables, and the entries in each.
+//! Decides from the command line what is measured.
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::{
-    Args, ValueEnum,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
-use harness::{Case, Gemm, HeapUse, Pass, Pool, PoolKind, Type, Vector, VectorOp, Weights};
+use clap::{Args, ValueEnum};
+use harness::{Case, Gemm, Type, Vector, VectorOp};
 
-use crate::estimate::{Sample, typical_seconds};
+use crate::draw::Draw;
 use crate::library::{Library, Locations};
+use crate::row::{Row, Series};
 use crate::shapes::{self, Shape};
-
-/// Vectors of this size are far beyond the caches.
-pub const LARGE_VECTOR_BYTES: usize = 256 << 20;
-/// Products with every dimension this long are bound by arithmetic.
-const LARGE_GEMM_SIDE: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Suite {
-    /// f32 and f64 products.
-    Gemm,
-    /// Products of 2 to 64 rows with packed weights.
-    Packed,
-    /// Products of one row with half-precision weights.
-    Half,
-    /// Forward pooling.
-    Pool,
-    /// Max pooling with indices.
-    Indices,
-    /// Backward pooling.
-    Backward,
-    /// copy, scal, axpy, dot and stats.
-    Level1,
-}
+use crate::suite::{LARGE_VECTOR_BYTES, Set, Suite};
 
 #[derive(Args)]
 #[command(next_help_heading = "What to measure")]
 pub struct Selection {
     /// [default: all]
     suites: Vec<Suite>,
+    /// Only these shapes [default: both, or the shapes that are given]
+    #[arg(long)]
+    set: Option<Set>,
+    /// Draws the seeded shapes. Tune on some seeds, and report on another
+    #[arg(long, default_value = "1")]
+    pub seed: u64,
+    /// Seeded shapes in each class [default: 3 to 48, by the suite]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    per_class: Option<u16>,
     /// Only these classes or names; * stands for any text (tiny,resnet-*,dot-64)
     #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
     only: Vec<String>,
-    /// Only this element type
-    #[arg(long = "type", value_parser = PossibleValuesParser::new(["f32", "f64"]).map(|name| if name == "f32" { Type::F32 } else { Type::F64 }))]
-    ty: Option<Type>,
+    /// Only this type of B or of vectors; pooling is f32
+    #[arg(long = "type", value_parser = ["f32", "f64", "f16", "bf16"])]
+    ty: Option<String>,
+    /// Only this layout of pooling
+    #[arg(long, value_parser = ["nchw", "nhwc"])]
+    layout: Option<String>,
     /// Thread counts
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     threads: Vec<NonZeroUsize>,
-    /// Only these beside polyblas [default: all]
+    /// Only these beside polyblas and the baseline [default: all]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Library>,
-    /// Other shapes for the gemm, packed and half suites
+    /// Given shapes, named as the seeded ones are: MxNxK-NT-BETA or KIND-NxCxHxW-WINDOW-STRIDE-PAD
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = shapes::from_name)]
+    shape: Vec<Shape<Case>>,
+    /// Given shapes for the gemm suites
     #[arg(long, value_name = "FILE")]
     gemm_shapes: Option<PathBuf>,
-    /// Other shapes for the pooling suites
+    /// Given shapes for the pooling suites
     #[arg(long, value_name = "FILE")]
     pool_shapes: Option<PathBuf>,
-    /// Other vector lengths, in elements
+    /// Given vector lengths, in elements
     #[arg(long, value_delimiter = ',', value_parser = shapes::size)]
     lengths: Vec<usize>,
 }
 
-/// One library's way to do a row's work.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub library: Library,
-    pub case: Case,
-    pub samples: Vec<Sample>,
-    /// The time of a call, as the tables show it.
-    pub seconds: f64,
-    /// The shortest time of a call.
-    pub best_seconds: f64,
-    pub heap: HeapUse,
-}
-
-impl Entry {
-    pub fn new(library: Library, case: Case) -> Self {
-        Self {
-            library,
-            case,
-            samples: Vec::new(),
-            seconds: f64::INFINITY,
-            best_seconds: f64::INFINITY,
-            heap: HeapUse::default(),
-        }
-    }
-
-    /// What sets this entry apart from the library's others in the row.
-    pub fn variant(&self) -> &'static str {
-        match self.case {
-            Case::Gemm(Gemm { weights: Weights::Packed, .. }) => "packed",
-            Case::Gemm(Gemm { weights: Weights::F16, .. }) => "f16",
-            Case::Gemm(Gemm { weights: Weights::Bf16, .. }) => "bf16",
-            Case::Pool(Pool { channels_last: true, .. }) => "nhwc",
-            Case::Pool(_) => "nchw",
-            Case::Gemm(_) | Case::Vector(_) => "",
-        }
-    }
-
-    /// The heading of its column.
-    pub fn label(&self) -> String {
-        format!("{} {}", self.library.name(), self.variant()).trim_end().into()
-    }
-}
-
-/// One piece of work, whose entries are timed in turn.
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub suite: Suite,
-    pub class: String,
-    pub name: String,
-    pub ty: Type,
-    pub threads: usize,
-    pub entries: Vec<Entry>,
-}
-
-impl Row {
-    /// Sets the entries' times from their samples. A ceiling is a limit, so its time is always its best.
-    pub fn estimate(&mut self, best_times: bool) {
-        let is_fitted = |entry: &Entry| !best_times && entry.library != Library::Ceiling;
-        let samples: Vec<_> = self
-            .entries
-            .iter()
-            .map(|entry| if is_fitted(entry) { &entry.samples[..] } else { &[] })
-            .collect();
-        for (typical, entry) in typical_seconds(&samples).into_iter().zip(&mut self.entries) {
-            entry.seconds = if is_fitted(entry) { typical } else { entry.best_seconds };
-        }
-    }
-
-    /// The least time among the entries that `wanted` accepts.
-    pub fn fastest(&self, wanted: impl Fn(&Entry) -> bool) -> Option<f64> {
-        self.entries
-            .iter()
-            .filter(|entry| wanted(entry))
-            .map(|entry| entry.seconds)
-            .reduce(f64::min)
-    }
-
-    /// How many times as fast as the fastest peer the entries that `wanted` accepts are.
-    pub fn over_fastest_peer(&self, wanted: impl Fn(&Entry) -> bool) -> Option<f64> {
-        Some(self.fastest(|entry| entry.library.is_peer())? / self.fastest(wanted)?)
-    }
-}
-
 impl Selection {
-    pub fn rows(&self, locations: &Locations) -> Result<Vec<Row>> {
+    /// With `capped`, the libraries that cannot be kept to AVX2 have declined.
+    pub fn rows(&self, locations: &Locations, capped: bool) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         let suites = Suite::value_variants().iter().copied();
         for suite in suites.filter(|suite| self.suites.is_empty() || self.suites.contains(suite)) {
-            for ty in [Type::F32, Type::F64] {
-                let has_type = ty == Type::F32 || matches!(suite, Suite::Gemm | Suite::Level1);
-                if !has_type || self.ty.is_some_and(|wanted| wanted != ty) {
-                    continue;
-                }
-                for Shape { class, name, case: mut entries } in self.shapes(suite, ty)? {
-                    entries
-                        .retain(|entry| locations.has(entry.library) && self.wants(entry.library));
-                    let named =
-                        self.only.iter().any(|pattern| *pattern == class || glob(pattern, &name));
-                    if entries.is_empty() || !(named || self.only.is_empty()) {
-                        continue;
-                    }
-                    rows.extend(self.threads.iter().map(|threads| Row {
-                        suite,
-                        class: class.clone(),
-                        name: name.clone(),
-                        ty,
-                        threads: threads.get(),
-                        entries: entries.clone(),
-                    }));
+            for set in self.sets() {
+                let shapes =
+                    if set == Set::Seeded { self.seeded(suite) } else { self.named(suite)? };
+                for shape in shapes.iter().filter(|shape| self.wants_shape(shape)) {
+                    rows.extend(self.rows_of(suite, set, shape));
                 }
             }
         }
-        ensure!(!rows.is_empty(), "no shape matches these suites, --only and --type");
+        ensure!(!rows.is_empty(), "no shape matches these suites and filters");
+        for row in &mut rows {
+            row.entries.retain(|entry| locations.has(entry.library) && self.wants(entry.library));
+            for entry in &mut row.entries {
+                if capped && !entry.library.can_be_capped(entry.case) {
+                    entry.declined = Some("it cannot be capped to AVX2".into());
+                }
+            }
+        }
         Ok(rows)
+    }
+
+    fn rows_of(&self, suite: Suite, set: Set, shape: &Shape<Case>) -> Vec<Row> {
+        let mut rows = Vec::new();
+        for (variant, case) in suite.variants(shape.case) {
+            let (ty, layout) = match case {
+                Case::Pool(_) => ("f32", Some(variant)),
+                Case::Gemm(_) | Case::Vector(_) => (variant, None),
+            };
+            if self.ty.as_deref().is_some_and(|wanted| wanted != ty)
+                || self.layout.as_deref().zip(layout).is_some_and(|(wanted, own)| wanted != own)
+            {
+                continue;
+            }
+            let threads = self.threads.iter().map(|threads| threads.get());
+            rows.extend(threads.filter(|&threads| threads == 1 || suite != Suite::Small).map(
+                |threads| Row {
+                    series: Series { suite, set, variant, threads },
+                    class: shape.class.clone(),
+                    name: shape.name.clone(),
+                    case,
+                    entries: suite.entries(set, case),
+                },
+            ));
+        }
+        rows
+    }
+
+    fn sets(&self) -> Vec<Set> {
+        let has_file = self.gemm_shapes.is_some() || self.pool_shapes.is_some();
+        match self.set {
+            Some(set) => vec![set],
+            None if has_file || !self.shape.is_empty() => vec![Set::Named],
+            None => vec![Set::Seeded, Set::Named],
+        }
+    }
+
+    fn wants_shape(&self, shape: &Shape<Case>) -> bool {
+        let matches = |pattern: &String| glob(pattern, &shape.class) || glob(pattern, &shape.name);
+        self.only.is_empty() || self.only.iter().any(matches)
     }
 
     fn wants(&self, library: Library) -> bool {
@@ -186,31 +127,44 @@ impl Selection {
             || self.peers.contains(&library)
     }
 
-    fn shapes(&self, suite: Suite, ty: Type) -> Result<Vec<Shape<Vec<Entry>>>> {
-        fn expand<T>(
-            shapes: Vec<Shape<T>>,
-            entries: impl Fn(T) -> Vec<Entry>,
-        ) -> Vec<Shape<Vec<Entry>>> {
-            let expand = |Shape { class, name, case }| Shape { class, name, case: entries(case) };
-            shapes.into_iter().map(expand).collect()
+    fn seeded(&self, suite: Suite) -> Vec<Shape<Case>> {
+        let per_class = self.per_class.map_or(suite.shapes_per_class(), usize::from);
+        let draw = Draw { seed: self.seed, per_class };
+        match suite {
+            Suite::Gemm => cases(draw.gemms(), Case::Gemm),
+            Suite::Small => {
+                // libxsmm takes no transposed B.
+                let with_plain_b = |Shape { class, case, .. }| {
+                    let case = Gemm { b_transposed: false, ..case };
+                    Shape { class, name: shapes::gemm_name(&case), case: Case::Gemm(case) }
+                };
+                draw.gemms().into_iter().map(with_plain_b).collect()
+            }
+            Suite::Packed | Suite::Half | Suite::Bf16 => cases(draw.weights(), Case::Gemm),
+            Suite::Pool | Suite::Indices | Suite::Backward => cases(draw.pools(), Case::Pool),
+            Suite::Level1 => Vec::new(),
+        }
+    }
+
+    fn named(&self, suite: Suite) -> Result<Vec<Shape<Case>>> {
+        if !self.shape.is_empty() {
+            return Ok(self.shape.clone());
         }
         let gemms = |built_in| shapes::read(self.gemm_shapes.as_deref(), built_in, shapes::gemms);
-        let pools = |pass| -> Result<_> {
-            let shapes = shapes::read(self.pool_shapes.as_deref(), shapes::POOL, shapes::pools)?;
-            Ok(expand(shapes, |pool| pool_entries(Pool { pass, ..pool })))
-        };
         Ok(match suite {
-            Suite::Gemm => expand(gemms(shapes::GEMM)?, |g| gemm_entries(Gemm { ty, ..g })),
-            Suite::Packed => expand(gemms(shapes::WEIGHTS)?, packed_entries),
-            Suite::Half => expand(gemms(shapes::WEIGHTS)?, half_entries),
-            Suite::Pool => pools(Pass::Forward)?,
-            Suite::Indices => pools(Pass::Indices)?,
-            Suite::Backward => pools(Pass::Backward)?,
-            Suite::Level1 => expand(self.vectors(ty), vector_entries),
+            Suite::Gemm | Suite::Small => cases(gemms(shapes::GEMM)?, Case::Gemm),
+            Suite::Packed | Suite::Half | Suite::Bf16 => cases(gemms(shapes::WEIGHTS)?, Case::Gemm),
+            Suite::Pool | Suite::Indices | Suite::Backward => cases(
+                shapes::read(self.pool_shapes.as_deref(), shapes::POOL, shapes::pools)?,
+                Case::Pool,
+            ),
+            Suite::Level1 => {
+                [Type::F32, Type::F64].into_iter().flat_map(|ty| self.vectors(ty)).collect()
+            }
         })
     }
 
-    fn vectors(&self, ty: Type) -> Vec<Shape<Vector>> {
+    fn vectors(&self, ty: Type) -> Vec<Shape<Case>> {
         use VectorOp::*;
         let built_in = [64, 1 << 10, 1 << 14, 1 << 18, 1 << 22, LARGE_VECTOR_BYTES / ty.size()];
         let lengths = if self.lengths.is_empty() { &built_in[..] } else { &self.lengths };
@@ -222,7 +176,7 @@ impl Selection {
                 10.. => format!("{class}-{}K", n >> 10),
                 _ => format!("{class}-{n}"),
             };
-            Shape { class, name, case: Vector { op, ty, n } }
+            Shape { class, name, case: Case::Vector(Vector { op, ty, n }) }
         };
         [Copy, Scal, Axpy, Dot, Stats]
             .iter()
@@ -231,78 +185,9 @@ impl Selection {
     }
 }
 
-const OURS: [Library; 2] = [Library::Polyblas, Library::Baseline];
-
-fn entries(libraries: &[Library], cases: &[Case]) -> Vec<Entry> {
-    let of_library = |&library| cases.iter().map(move |&case| Entry::new(library, case));
-    libraries.iter().flat_map(of_library).collect()
-}
-
-fn gemm_entries(g: Gemm) -> Vec<Entry> {
-    use Library::*;
-    let mut libraries = vec![
-        Polyblas,
-        Baseline,
-        DropIn,
-        Mkl,
-        Openblas,
-        Blis,
-        Onednn,
-        Faer,
-        Gemm,
-        Matrixmultiply,
-        Ceiling,
-    ];
-    libraries.retain(|library| match library {
-        Onednn => g.ty == Type::F32,
-        Ceiling => g.m.min(g.n).min(g.k) >= LARGE_GEMM_SIDE,
-        _ => true,
-    });
-    entries(&libraries, &[Case::Gemm(g)])
-}
-
-fn packed_entries(g: Gemm) -> Vec<Entry> {
-    if !(2..=64).contains(&g.m) {
-        return Vec::new();
-    }
-    let packed = Case::Gemm(Gemm { weights: Weights::Packed, ..g });
-    let mut all = entries(&[Library::Polyblas, Library::Baseline, Library::Mkl], &[packed]);
-    all.extend(
-        gemm_entries(g)
-            .into_iter()
-            .filter(|entry| entry.library.is_peer() || entry.library == Library::Polyblas),
-    );
-    all
-}
-
-fn half_entries(g: Gemm) -> Vec<Entry> {
-    let cases = [Weights::Plain, Weights::F16, Weights::Bf16]
-        .map(|weights| Case::Gemm(Gemm { weights, ..g }));
-    if g.m == 1 { entries(&OURS, &cases) } else { Vec::new() }
-}
-
-fn pool_entries(pool: Pool) -> Vec<Entry> {
-    let layouts = [false, true].map(|channels_last| Case::Pool(Pool { channels_last, ..pool }));
-    let in_both = entries(&[Library::Polyblas, Library::Baseline, Library::Torch], &layouts);
-    match pool.pass {
-        // ONNX Runtime has no channels-last f32 pooling.
-        Pass::Forward => {
-            [in_both, entries(&[Library::Ort, Library::OrtBlocked], &layouts[..1])].concat()
-        }
-        Pass::Indices if pool.kind != PoolKind::Max => Vec::new(),
-        Pass::Indices | Pass::Backward => in_both,
-    }
-}
-
-fn vector_entries(v: Vector) -> Vec<Entry> {
-    let mut libraries = OURS.to_vec();
-    if v.op != VectorOp::Stats {
-        libraries.extend([Library::Mkl, Library::Openblas]);
-    }
-    if v.op == VectorOp::Stats || v.n * v.ty.size() >= LARGE_VECTOR_BYTES {
-        libraries.push(Library::Ceiling);
-    }
-    entries(&libraries, &[Case::Vector(v)])
+fn cases<T>(shapes: Vec<Shape<T>>, wrap: fn(T) -> Case) -> Vec<Shape<Case>> {
+    let wrap = |Shape { class, name, case }| Shape { class, name, case: wrap(case) };
+    shapes.into_iter().map(wrap).collect()
 }
 
 fn glob(pattern: &str, text: &str) -> bool {

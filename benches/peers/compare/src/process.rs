@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use harness::{HeapUse, Reply, Request};
+use harness::{Reply, Request};
 
 use crate::cores::{Cores, check};
 
@@ -40,8 +40,7 @@ impl Worker {
         Ok(worker)
     }
 
-    /// Gives the seconds of one call, and its use of the heap.
-    pub fn ask(&mut self, request: &Request) -> Result<(f64, HeapUse)> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
         let line = serde_json::to_string(request)? + "\n";
         self.requests.write_all(line.as_bytes())?;
         // Not for a first call: the thread pool that it starts could inherit the confinement.
@@ -50,10 +49,7 @@ impl Worker {
         } else {
             self.signal(libc::SIGCONT);
         }
-        match self.reply()? {
-            Reply::Done { seconds, heap } => Ok((seconds, heap)),
-            reply => bail!("the worker answered {reply:?}"),
-        }
+        self.reply()
     }
 
     /// Makes every library do its single-threaded work on the same core.

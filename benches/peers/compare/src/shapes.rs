@@ -1,9 +1,9 @@
-//! Reads the tab-separated lists of shapes.
+//! Reads shapes: from tab-separated lists, and from names that spell them out.
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use harness::{Gemm, Pass, Pool, PoolKind, Type, Weights};
+use harness::{Case, Gemm, Pass, Pool, PoolKind, Type};
 
 pub const GEMM: &str = include_str!("../../shapes/gemm-shapes.tsv");
 pub const WEIGHTS: &str = include_str!("../../shapes/weights-shapes.tsv");
@@ -12,6 +12,13 @@ pub const POOL: &str = include_str!("../../shapes/pool-shapes.tsv");
 /// Keeps every size in bytes far from overflow, and every dimension within CBLAS's ints.
 pub const MOST_ELEMENTS: usize = 1 << 30;
 
+pub const POOL_KINDS: [(&str, PoolKind); 3] = [
+    ("max", PoolKind::Max),
+    ("avg_include_pad", PoolKind::AvgIncludePad),
+    ("avg_exclude_pad", PoolKind::AvgExcludePad),
+];
+
+#[derive(Clone)]
 pub struct Shape<T> {
     pub class: String,
     pub name: String,
@@ -30,19 +37,9 @@ pub fn read<T>(file: Option<&Path>, built_in: &str, parse: fn(&str) -> Result<T>
 pub fn gemms(text: &str) -> Result<Vec<Shape<Gemm>>> {
     let header = ["class", "name", "m", "n", "k", "a", "b", "beta"];
     table(text, header, |[class, name, m, n, k, a, b, beta]| {
-        let (m, n, k) = (size(m)?, size(n)?, size(k)?);
-        [[m, k], [k, n], [m, n]].iter().try_for_each(|operand| limit(operand))?;
-        let case = Gemm {
-            ty: Type::F32,
-            m,
-            n,
-            k,
-            a_transposed: flag(a, ["N", "T"])?,
-            b_transposed: flag(b, ["N", "T"])?,
-            // faer takes no other beta.
-            accumulate: flag(beta, ["0", "1"])?,
-            weights: Weights::Plain,
-        };
+        let transposed = [flag(a, ["N", "T"])?, flag(b, ["N", "T"])?];
+        // faer takes no other beta.
+        let case = gemm([size(m)?, size(n)?, size(k)?], transposed, flag(beta, ["0", "1"])?)?;
         Ok(Shape { class: class.into(), name: name.into(), case })
     })
 }
@@ -50,43 +47,99 @@ pub fn gemms(text: &str) -> Result<Vec<Shape<Gemm>>> {
 pub fn pools(text: &str) -> Result<Vec<Shape<Pool>>> {
     let header = ["name", "kind", "n", "c", "h", "w", "kernel", "stride", "pad", "rounding"];
     table(text, header, |[name, kind, n, c, h, w, kernel, stride, pad, rounding]| {
-        let (class, kind) = match kind {
-            "max" => ("max", PoolKind::Max),
-            "avg_include_pad" => ("avg", PoolKind::AvgIncludePad),
-            "avg_exclude_pad" => ("avg", PoolKind::AvgExcludePad),
-            _ => bail!("{kind:?} is not max, avg_include_pad or avg_exclude_pad"),
-        };
-        let input @ [n, c, h, w] = [size(n)?, size(c)?, size(h)?, size(w)?];
-        limit(&input)?;
-        let (kernel, stride) = (size(kernel)?, size(stride)?);
-        let pad: usize = pad.parse().with_context(|| format!("{pad:?} is not a padding"))?;
-        ensure!(pad <= kernel / 2, "PyTorch takes no padding over half the kernel");
-        let outputs = |side: usize| {
-            let span = (side + 2 * pad)
-                .checked_sub(kernel)
-                .context("the kernel exceeds the padded input")?;
-            let full = span.div_ceil(stride) + 1;
-            let ceil = full - usize::from((full - 1) * stride >= side + pad);
-            match rounding {
-                "floor" => Ok(span / stride + 1),
-                "ceil" => Ok(ceil),
-                "full" if full == ceil => Ok(ceil),
-                "full" => bail!("no peer rounds \"full\" where that differs from \"ceil\""),
-                _ => bail!("{rounding:?} is not floor, ceil or full"),
-            }
-        };
-        let case = Pool {
-            kind,
-            pass: Pass::Forward,
-            channels_last: false,
-            input,
-            output: [n, c, outputs(h)?, outputs(w)?],
-            kernel,
-            stride,
-            pad,
-            ceil: rounding != "floor",
-        };
+        let case = parse_pool(kind, [n, c, h, w], [kernel, stride, pad], rounding)?;
+        let class = if case.kind == PoolKind::Max { "max" } else { "avg" };
         Ok(Shape { class: class.into(), name: name.into(), case })
+    })
+}
+
+/// m, n and k; whether A and B are transposed; beta. For example, `12x340x77-NT-1`.
+pub fn gemm_name(g: &Gemm) -> String {
+    let [a, b] = [g.a_transposed, g.b_transposed].map(|t| if t { 'T' } else { 'N' });
+    format!("{}x{}x{}-{a}{b}-{}", g.m, g.n, g.k, u8::from(g.accumulate))
+}
+
+/// The kind; N, C, H and W; the window, stride and padding. For example, `max-1x64x56x56-3-2-1`.
+pub fn pool_name(&Pool { kind, input: [n, c, h, w], kernel, stride, pad, .. }: &Pool) -> String {
+    let kind = POOL_KINDS.iter().find(|(_, known)| *known == kind).map_or("", |(name, _)| name);
+    format!("{kind}-{n}x{c}x{h}x{w}-{kernel}-{stride}-{pad}")
+}
+
+/// Reads a [`gemm_name`] or a [`pool_name`].
+pub fn from_name(name: &str) -> Result<Shape<Case>> {
+    let fields: Vec<_> = name.split('-').collect();
+    let sizes = |field: usize| fields[field].split('x').collect::<Vec<_>>();
+    let case = match fields[..] {
+        [_, transposed, beta] => {
+            let [m, n, k] = sizes(0).try_into().ok().context("a product has 3 sizes")?;
+            let (a, b) = transposed.split_at_checked(1).context("no transposes are given")?;
+            let transposed = [flag(a, ["N", "T"])?, flag(b, ["N", "T"])?];
+            Case::Gemm(gemm([size(m)?, size(n)?, size(k)?], transposed, flag(beta, ["0", "1"])?)?)
+        }
+        [kind, _, kernel, stride, pad] => {
+            let input = sizes(1).try_into().ok().context("pooling has 4 sizes")?;
+            Case::Pool(parse_pool(kind, input, [kernel, stride, pad], "floor")?)
+        }
+        _ => bail!("a shape looks like 12x340x77-NT-1 or max-1x64x56x56-3-2-1"),
+    };
+    Ok(Shape { class: "given".into(), name: name.into(), case })
+}
+
+pub fn gemm(
+    [m, n, k]: [usize; 3],
+    [a_transposed, b_transposed]: [bool; 2],
+    accumulate: bool,
+) -> Result<Gemm> {
+    [[m, k], [k, n], [m, n]].iter().try_for_each(|operand| limit(operand))?;
+    let ty = Type::F32;
+    Ok(Gemm { ty, b_type: ty, m, n, k, a_transposed, b_transposed, accumulate, packed: false })
+}
+
+fn parse_pool(
+    kind: &str,
+    [n, c, h, w]: [&str; 4],
+    [kernel, stride, pad]: [&str; 3],
+    rounding: &str,
+) -> Result<Pool> {
+    let Some(&(_, kind)) = POOL_KINDS.iter().find(|(name, _)| *name == kind) else {
+        bail!("{kind:?} is not max, avg_include_pad or avg_exclude_pad");
+    };
+    let input = [size(n)?, size(c)?, size(h)?, size(w)?];
+    let pad = pad.parse().with_context(|| format!("{pad:?} is not a padding"))?;
+    pool(kind, input, [size(kernel)?, size(stride)?, pad], rounding)
+}
+
+pub fn pool(
+    kind: PoolKind,
+    input @ [n, c, h, w]: [usize; 4],
+    [kernel, stride, pad]: [usize; 3],
+    rounding: &str,
+) -> Result<Pool> {
+    limit(&input)?;
+    ensure!(pad <= kernel / 2, "PyTorch takes no padding over half the kernel");
+    let outputs = |side: usize| {
+        let span =
+            (side + 2 * pad).checked_sub(kernel).context("the kernel exceeds the padded input")?;
+        let full = span.div_ceil(stride) + 1;
+        let ceil = full - usize::from((full - 1) * stride >= side + pad);
+        match rounding {
+            "floor" => Ok(span / stride + 1),
+            "ceil" => Ok(ceil),
+            "full" if full == ceil => Ok(ceil),
+            "full" => bail!("no peer rounds \"full\" where that differs from \"ceil\""),
+            _ => bail!("{rounding:?} is not floor, ceil or full"),
+        }
+    };
+    Ok(Pool {
+        kind,
+        pass: Pass::Forward,
+        channels_last: false,
+        input,
+        output: [n, c, outputs(h)?, outputs(w)?],
+        kernel,
+        stride,
+        pad,
+        ceil: rounding != "floor",
     })
 }
 

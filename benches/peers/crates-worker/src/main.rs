@@ -1,8 +1,10 @@
-//! Runs gemm on the Rust peers: `faer`, `gemm` and `matrixmultiply`.
+//! Runs gemm on the Rust peers: `faer`, `gemm`, `matrixmultiply` and `rten`.
+
+mod rten;
 
 use anyhow::{Result, bail};
 use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul, traits::RealField};
-use harness::{Case, Gemm, Operands, Real, Runner, Setup, Type, Weights, repeat, serve};
+use harness::{Case, Gemm, Operands, Real, Runner, Setup, Type, repeat, serve};
 
 /// The signature of `matrixmultiply::sgemm` and `dgemm`.
 #[rustfmt::skip]
@@ -12,14 +14,23 @@ type MatrixMultiply<T> = unsafe fn(
 
 fn main() -> Result<()> {
     let setup = Setup::from_args()?;
-    serve(&setup, locked_version(&setup.library).unwrap_or_default(), |case, _, _| {
-        let Case::Gemm(g @ Gemm { weights: Weights::Plain, .. }) = case else {
-            bail!("{} cannot run {case:?}", setup.library);
-        };
-        match g.ty {
-            Type::F32 => prepare(&setup, g, matrixmultiply::sgemm),
-            Type::F64 => prepare(&setup, g, matrixmultiply::dgemm),
+    let is_rten = setup.library == "rten";
+    if is_rten {
+        // rten calls its kernels from inside its pool, so no call waits for a hand-over.
+        rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
+    }
+    let version = locked_version(if is_rten { "rten-gemm" } else { &setup.library });
+    serve(&setup, version.unwrap_or_default(), |case, arena, regions| match case {
+        Case::Gemm(g @ Gemm { ty: Type::F32, b_type: Type::F32, .. }) if is_rten => {
+            rten::gemm(g, arena.operands::<f32, f32>(regions)?.b)
         }
+        Case::Gemm(g @ Gemm { ty: Type::F32, b_type: Type::F32, packed: false, .. }) => {
+            prepare(&setup, g, matrixmultiply::sgemm)
+        }
+        Case::Gemm(g @ Gemm { ty: Type::F64, b_type: Type::F64, packed: false, .. }) => {
+            prepare(&setup, g, matrixmultiply::dgemm)
+        }
+        _ => bail!("{} cannot run {case:?}", setup.library),
     })
 }
 

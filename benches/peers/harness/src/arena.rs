@@ -4,10 +4,11 @@ use std::{fs::File, ops::Range, path::Path, slice};
 
 use anyhow::{Context, Result, anyhow};
 use bytemuck::{Pod, try_cast_slice_mut};
+use half::{bf16, f16};
 use memmap2::MmapRaw;
 use serde::{Deserialize, Serialize};
 
-/// f32 or f64.
+/// The Rust type of a [`Type`](crate::Type).
 pub trait Real: Pod + Into<f64> + Send + Sync {
     /// The nearest value.
     fn from_f64(value: f64) -> Self;
@@ -22,6 +23,18 @@ impl Real for f32 {
 impl Real for f64 {
     fn from_f64(value: f64) -> Self {
         value
+    }
+}
+
+impl Real for f16 {
+    fn from_f64(value: f64) -> Self {
+        f16::from_f64(value)
+    }
+}
+
+impl Real for bf16 {
+    fn from_f64(value: f64) -> Self {
+        bf16::from_f64(value)
     }
 }
 

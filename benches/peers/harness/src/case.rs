@@ -15,7 +15,7 @@ pub const AXPY_ALPHA: f64 = 0.75;
 pub enum Case {
     /// `out = a · b`, or `out += a · b`.
     Gemm(Gemm),
-    /// Pools `a` into `out`; backward, `a` is dy and `out` is dx.
+    /// Pools `a` into `out`; backward, `a` is dy, `b` is x and `out` is dx.
     Pool(Pool),
     /// A level-1 op.
     Vector(Vector),
@@ -25,19 +25,15 @@ impl Case {
     /// The bytes of `a`, `b`, `out` and `indices`.
     pub fn operand_bytes(&self) -> [usize; 4] {
         match *self {
-            Case::Gemm(Gemm { ty, m, n, k, weights, .. }) => {
-                let weight = match weights {
-                    Weights::Plain | Weights::Packed => ty.size(),
-                    Weights::F16 | Weights::Bf16 => 2,
-                };
-                [m * k * ty.size(), k * n * weight, m * n * ty.size(), 0]
+            Case::Gemm(Gemm { ty, b_type, m, n, k, .. }) => {
+                [m * k * ty.size(), k * n * b_type.size(), m * n * ty.size(), 0]
             }
             Case::Pool(pool) => {
                 let [x, y] = [pool.input, pool.output].map(|shape| shape.iter().product::<usize>());
                 match pool.pass {
                     Pass::Forward => [4 * x, 0, 4 * y, 0],
                     Pass::Indices => [4 * x, 0, 4 * y, 8 * y],
-                    Pass::Backward => [4 * y, 0, 4 * x, 8 * y],
+                    Pass::Backward => [4 * y, 4 * x, 4 * x, 8 * y],
                 }
             }
             Case::Vector(Vector { op, ty, n }) => match op {
@@ -58,6 +54,10 @@ pub enum Type {
     F32,
     /// Double precision.
     F64,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    Bf16,
 }
 
 impl Type {
@@ -66,6 +66,7 @@ impl Type {
         match self {
             Type::F32 => 4,
             Type::F64 => 8,
+            Type::F16 | Type::Bf16 => 2,
         }
     }
 
@@ -74,6 +75,8 @@ impl Type {
         match self {
             Type::F32 => "f32",
             Type::F64 => "f64",
+            Type::F16 => "f16",
+            Type::Bf16 => "bf16",
         }
     }
 }
@@ -83,6 +86,8 @@ impl Type {
 pub struct Gemm {
     /// The type of A and C.
     pub ty: Type,
+    /// The type of B.
+    pub b_type: Type,
     /// Rows of C.
     pub m: usize,
     /// Columns of C.
@@ -95,8 +100,8 @@ pub struct Gemm {
     pub b_transposed: bool,
     /// beta is 1, not 0.
     pub accumulate: bool,
-    /// The form of B.
-    pub weights: Weights,
+    /// The library puts B into its own format before the timing starts.
+    pub packed: bool,
 }
 
 impl Gemm {
@@ -123,19 +128,6 @@ impl Gemm {
 
 fn strides(rows: usize, columns: usize, transposed: bool) -> [usize; 2] {
     if transposed { [1, rows] } else { [columns, 1] }
-}
-
-/// The form in which a product gets B.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Weights {
-    /// As A and C.
-    Plain,
-    /// Stored as A and C, and packed by the library before the timing starts.
-    Packed,
-    /// IEEE half precision.
-    F16,
-    /// bfloat16.
-    Bf16,
 }
 
 /// Two-dimensional f32 pooling with a square window.

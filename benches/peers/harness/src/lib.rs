@@ -16,4 +16,4 @@ pub use arena::{Arena, Operands, Real, Regions};
 pub use case::*;
 pub use heap::{CountingAllocator, HeapUse};
 pub use protocol::{Reply, Request};
-pub use worker::{Runner, Setup, repeat, serve};
+pub use worker::{Declined, Runner, Setup, repeat, serve};

@@ -32,6 +32,8 @@ pub enum Request {
 pub enum Reply {
     /// Sent once, at the start: the library's version, or nothing.
     Ready(String),
+    /// The library cannot run the case on this machine, for this reason.
+    Declined(String),
     /// The call was made.
     Done {
         /// The time of one call.

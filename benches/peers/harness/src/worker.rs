@@ -1,6 +1,6 @@
 //! A worker's loop: it loads calls and times them.
 
-use std::{collections::HashMap, env, hint::black_box, io, path::PathBuf, time::Instant};
+use std::{collections::HashMap, env, fmt, hint::black_box, io, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::Pod;
@@ -36,6 +36,18 @@ impl Setup {
         })
     }
 }
+
+/// The error with which `prepare` says that its library cannot run a case. The worker goes on.
+#[derive(Debug)]
+pub struct Declined(pub &'static str);
+
+impl fmt::Display for Declined {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Declined {}
 
 /// Makes one call a given number of times.
 pub type Runner<'a> = Box<dyn FnMut(&mut Arena, &Regions, u64) -> Result<()> + 'a>;
@@ -78,13 +90,20 @@ pub fn serve<'a>(
     let mut arena = unsafe { Arena::open(&setup.arena) }?;
     let mut slots = HashMap::new();
     let mut meter = Meter::default();
-    println!("{}", serde_json::to_string(&Reply::Ready(version))?);
+    let send = |reply| serde_json::to_string(&reply).map(|line| println!("{line}"));
+    send(Reply::Ready(version))?;
     for line in io::stdin().lines() {
         let seconds = match serde_json::from_str(&line?)? {
             Request::Load { slot, case, regions } => {
                 let bytes = regions.0.each_ref().map(|region| region.len());
                 ensure!(bytes == case.operand_bytes(), "{regions:?} do not fit {case:?}");
-                let runner = prepare(case, &mut arena, &regions)?;
+                let runner = match prepare(case, &mut arena, &regions) {
+                    Ok(runner) => runner,
+                    Err(error) => {
+                        send(Reply::Declined(error.downcast::<Declined>()?.to_string()))?;
+                        continue;
+                    }
+                };
                 let mut loaded = Loaded { runner, regions, best_seconds: f64::INFINITY };
                 let seconds = loaded.batch(&mut arena, &mut meter)?;
                 slots.insert(slot, loaded);
@@ -100,7 +119,7 @@ pub fn serve<'a>(
                 best
             }
         };
-        println!("{}", serde_json::to_string(&Reply::Done { seconds, heap: meter.usage })?);
+        send(Reply::Done { seconds, heap: meter.usage })?;
     }
     Ok(())
 }

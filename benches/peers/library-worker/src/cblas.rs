@@ -31,8 +31,8 @@ fn routine<T>(name: &str) -> String {
     format!("cblas_{}{name}", if size_of::<T>() == 4 { 's' } else { 'd' })
 }
 
-fn int(size: usize) -> Result<c_int> {
-    size.try_into().with_context(|| format!("{size} is too large for CBLAS"))
+pub fn int(size: usize) -> Result<c_int> {
+    size.try_into().with_context(|| format!("{size} is too large for a C int"))
 }
 
 /// transa, transb, m, n, k, lda and ldb.

@@ -1,10 +1,11 @@
-//! oneDNN's one BLAS-like function.
+//! oneDNN's BLAS-like function, and its matmul and pooling primitives.
 
 use std::ffi::c_int;
 
-use anyhow::{Result, ensure};
-use harness::{Gemm, Operands, Runner, repeat};
+use anyhow::{Result, bail, ensure};
+use harness::{Declined, Gemm, Operands, Pass, Pool, PoolKind, Runner, Type, repeat};
 
+use crate::primitive::{Argument, Builder, Direction};
 use crate::{Symbols, leading};
 
 #[rustfmt::skip]
@@ -19,7 +20,7 @@ pub fn version(library: Symbols) -> Result<String> {
     Ok(format!("{major}.{minor}.{patch}"))
 }
 
-pub fn gemm(library: Symbols, g: Gemm) -> Result<Runner<'static>> {
+pub fn sgemm(library: Symbols, g: Gemm) -> Result<Runner<'static>> {
     // SAFETY: the signature in dnnl.h.
     let sgemm: Sgemm = unsafe { library.get("dnnl_sgemm") }?;
     let [ta, tb] = [g.a_transposed, g.b_transposed].map(|t| if t { b'T' } else { b'N' });
@@ -33,4 +34,83 @@ pub fn gemm(library: Symbols, g: Gemm) -> Result<Runner<'static>> {
         ensure!(status == 0, "dnnl_sgemm gave status {status}");
         Ok(())
     }))
+}
+
+pub fn matmul(library: Symbols, g: Gemm, x: Operands<u8>) -> Result<Runner<'static>> {
+    let mut builder = Builder::new(library)?;
+    let a = builder.strided([g.m, g.k], g.a_strides(), g.ty)?;
+    let b = builder.strided([g.k, g.n], g.b_strides(), g.b_type)?;
+    let c = builder.strided([g.m, g.n], [g.n, 1], g.ty)?;
+    let wanted = if g.packed { builder.any_format([g.k, g.n], g.b_type)? } else { b };
+    let matmul = builder.matmul([a, wanted, c], g.accumulate)?;
+    // They are hundreds of times slower than any other peer, and one call could take minutes.
+    ensure!(
+        !builder.implementation(matmul)?.starts_with("ref"),
+        Declined("it has only its reference loops for these types")
+    );
+    let mut weights = builder.memory(b, x.b)?;
+    if g.packed {
+        let packed = builder.own_memory(matmul, Argument::Weights)?;
+        let reorder = builder.reorder(b, builder.layout(matmul, Argument::Weights)?)?;
+        builder.run(reorder, &[(Argument::Source, weights), (Argument::Result, packed)])?;
+        weights = packed;
+    }
+    let arguments = [
+        (Argument::Source, builder.memory(a, x.a)?),
+        (Argument::Weights, weights),
+        (Argument::Result, builder.memory(c, x.out)?),
+    ];
+    builder.runner(matmul, &arguments)
+}
+
+pub fn pool(library: Symbols, pool: Pool, operands: Operands<u8>) -> Result<Runner<'static>> {
+    // oneDNN has no rounding up: windows that overhang need more padding at the end.
+    let end_pad = [2, 3].map(|axis| {
+        let reach = (pool.output[axis] - 1) * pool.stride + pool.kernel;
+        reach.saturating_sub(pool.input[axis] + pool.pad).max(pool.pad)
+    });
+    ensure!(
+        pool.kind != PoolKind::AvgIncludePad || end_pad == [pool.pad; 2],
+        Declined("its average would count the overhang as padding")
+    );
+    let mut builder = Builder::new(library)?;
+    let [x, y] = [pool.input, pool.output].map(|shape @ [_, c, h, w]| {
+        let strides = match pool.channels_last {
+            true => [h * w * c, 1, w * c, c],
+            false => [c * h * w, h * w, w, 1],
+        };
+        builder.strided(shape, strides, Type::F32)
+    });
+    let (x, y) = (x?, y?);
+    match pool.pass {
+        Pass::Forward => {
+            let forward = builder.pooling(Direction::Inference, &pool, end_pad, [x, y])?;
+            let arguments = [
+                (Argument::Source, builder.memory(x, operands.a)?),
+                (Argument::Result, builder.memory(y, operands.out)?),
+            ];
+            builder.runner(forward, &arguments)
+        }
+        Pass::Indices => bail!("oneDNN gives no indices"),
+        Pass::Backward => {
+            let forward = builder.pooling(Direction::Training, &pool, end_pad, [x, y])?;
+            let backward = builder.pooling(Direction::Backward(forward), &pool, end_pad, [x, y])?;
+            let mut arguments = vec![
+                (Argument::ResultGradient, builder.memory(y, operands.a)?),
+                (Argument::SourceGradient, builder.memory(x, operands.out)?),
+            ];
+            if pool.kind == PoolKind::Max {
+                // In place of indices, it reads a workspace that its own forward pass fills.
+                let workspace = builder.own_memory(forward, Argument::Workspace)?;
+                let forward_arguments = [
+                    (Argument::Source, builder.memory(x, operands.b)?),
+                    (Argument::Result, builder.own_memory(forward, Argument::Result)?),
+                    (Argument::Workspace, workspace),
+                ];
+                builder.run(forward, &forward_arguments)?;
+                arguments.push((Argument::Workspace, workspace));
+            }
+            builder.runner(backward, &arguments)
+        }
+    }
 }

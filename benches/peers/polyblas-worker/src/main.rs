@@ -1,14 +1,16 @@
 //! Runs polyblas as a user would: the default engine, through the public API. Each timed call
 //! makes its own views, so their checks are in the figures.
 
+use std::env;
+
 use anyhow::{Context, Result, bail};
-use half::slice::HalfBitsSliceExt;
 use harness::{
     AXPY_ALPHA, Arena, Case, CountingAllocator, Gemm, Operands, Pass, PoolKind, Real, Regions,
-    Runner, SCAL_ALPHA, Setup, Type, Vector, VectorOp, Weights, repeat, serve,
+    Runner, SCAL_ALPHA, Setup, Type, Vector, VectorOp, repeat, serve,
 };
 use polyblas::{
-    Engine, MatMut, MatRef, Pool, Rounding, Saved, Scalar, TensorMut, TensorRef, bf16, f16,
+    Element, Engine, Factor, MatMut, MatRef, Packed, Pool, Rounding, Saved, Scalar, TensorMut,
+    TensorRef, bf16, f16,
 };
 
 #[global_allocator]
@@ -17,14 +19,20 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 fn main() -> Result<()> {
     let setup = Setup::from_args()?;
     let engine = &Engine::builder().with_env().threads(setup.threads).build()?;
-    serve(&setup, String::new(), |case, arena, regions| {
+    serve(&setup, env::var("POLYBLAS_ISA").unwrap_or_default(), |case, arena, regions| {
         Ok(match case {
-            Case::Gemm(g) if g.ty == Type::F32 => f32_gemm(engine, g, arena, regions)?,
-            Case::Gemm(g) if g.weights == Weights::Plain => plain_gemm::<f64>(engine, g),
-            Case::Gemm(_) => bail!("only f32 products take other weights"),
+            Case::Gemm(g) => match (g.ty, g.b_type) {
+                (Type::F32, Type::F32) => gemm::<f32, f32>(engine, g, arena, regions)?,
+                (Type::F32, Type::F16) => gemm::<f32, f16>(engine, g, arena, regions)?,
+                (Type::F32, Type::Bf16) => gemm::<f32, bf16>(engine, g, arena, regions)?,
+                (Type::F64, Type::F64) => gemm::<f64, f64>(engine, g, arena, regions)?,
+                (Type::Bf16, Type::Bf16) => gemm::<bf16, bf16>(engine, g, arena, regions)?,
+                _ => bail!("no suite has {case:?}"),
+            },
             Case::Pool(p) => pool(engine, p),
             Case::Vector(Vector { op, ty: Type::F32, .. }) => vector::<f32>(engine, op),
             Case::Vector(Vector { op, ty: Type::F64, .. }) => vector::<f64>(engine, op),
+            Case::Vector(_) => bail!("no suite has {case:?}"),
         })
     })
 }
@@ -43,48 +51,31 @@ fn matrix<T>(
     }
 }
 
-/// A runner of `$g` in type `$T`, whose B is `$b`, made from the operands `$x` that store it as `$B`.
-macro_rules! gemm {
-    ($engine:ident, $g:ident, $T:ty, $B:ty, |$x:ident| $b:expr) => {{
-        let (alpha, beta) = (<$T as Real>::from_f64(1.0), $g.beta::<$T>());
-        repeat(move |$x: &mut Operands<$T, $B>| {
-            let a = matrix($x.a, $g.m, $g.k, $g.a_transposed)?;
-            Ok($engine.gemm(alpha, a, $b, beta, MatMut::row_major($x.out, $g.m, $g.n)?)?)
-        })
-    }};
-}
-
-fn plain_gemm<T: Real + Scalar>(engine: &Engine, g: Gemm) -> Runner<'_> {
-    gemm!(engine, g, T, T, |x| matrix(x.b, g.k, g.n, g.b_transposed)?)
-}
-
-fn f32_gemm<'a>(
+fn gemm<'a, T, B>(
     engine: &'a Engine,
     g: Gemm,
     arena: &mut Arena,
     regions: &Regions,
-) -> Result<Runner<'a>> {
-    let Gemm { n, k, b_transposed, .. } = g;
-    Ok(match g.weights {
-        Weights::Plain => plain_gemm::<f32>(engine, g),
-        Weights::Packed => {
-            let packed =
-                engine.pack(matrix(arena.operands::<f32, f32>(regions)?.b, k, n, b_transposed)?)?;
-            gemm!(engine, g, f32, f32, |x| &packed)
-        }
-        Weights::F16 => gemm!(engine, g, f32, u16, |x| matrix(
-            x.b.reinterpret_cast::<f16>(),
-            k,
-            n,
-            b_transposed
-        )?),
-        Weights::Bf16 => gemm!(engine, g, f32, u16, |x| matrix(
-            x.b.reinterpret_cast::<bf16>(),
-            k,
-            n,
-            b_transposed
-        )?),
-    })
+) -> Result<Runner<'a>>
+where
+    T: Real + Element<Scalar: Real>,
+    B: Real + Element,
+    for<'b> MatRef<'b, B>: Into<Factor<'b, T>>,
+    for<'b> &'b Packed<B>: Into<Factor<'b, T>>,
+{
+    let Gemm { m, n, k, a_transposed, b_transposed, .. } = g;
+    let (alpha, beta) = (<T::Scalar as Real>::from_f64(1.0), g.beta());
+    if !g.packed {
+        return Ok(repeat(move |x: &mut Operands<T, B>| {
+            let (a, b) = (matrix(x.a, m, k, a_transposed)?, matrix(x.b, k, n, b_transposed)?);
+            Ok(engine.gemm(alpha, a, b, beta, MatMut::row_major(x.out, m, n)?)?)
+        }));
+    }
+    let packed = engine.pack(matrix(arena.operands::<T, B>(regions)?.b, k, n, b_transposed)?)?;
+    Ok(repeat(move |x: &mut Operands<T, B>| {
+        let a = matrix(x.a, m, k, a_transposed)?;
+        Ok(engine.gemm(alpha, a, &packed, beta, MatMut::row_major(x.out, m, n)?)?)
+    }))
 }
 
 fn tensor<T>(

@@ -4,8 +4,8 @@
 use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
-use half::{bf16, f16};
-use harness::{Arena, Gemm, Real, Regions, Weights};
+use half::bf16;
+use harness::{Arena, Gemm, Real, Regions};
 
 use super::{Data, Oracle};
 
@@ -18,17 +18,8 @@ pub struct Product<T> {
 }
 
 impl<T: Real> Product<T> {
-    pub fn new(g: Gemm, arena: &mut Arena, regions: &Regions) -> Result<Self> {
-        Data::A.fill(arena.operands::<T, u8>(regions)?.a, T::from_f64);
-        match g.weights {
-            Weights::Plain | Weights::Packed => {
-                Data::B.fill(arena.operands::<T, T>(regions)?.b, T::from_f64)
-            }
-            Weights::F16 => Data::B
-                .fill(arena.operands::<T, u16>(regions)?.b, |x| f16::from_f32(x as f32).to_bits()),
-            Weights::Bf16 => Data::B
-                .fill(arena.operands::<T, u16>(regions)?.b, |x| bf16::from_f32(x as f32).to_bits()),
-        }
+    pub fn new<B: Real>(g: Gemm, arena: &mut Arena, regions: &Regions) -> Result<Self> {
+        fill_factors::<T, B>(arena, regions)?;
         let probe: Vec<f64> =
             (0..g.n).map(|j| f64::from(1 + (Data::Probe.bits(j) >> 22))).collect();
         let b_probe = times(Data::B, g.k, g.b_strides(), &probe);
@@ -39,6 +30,19 @@ impl<T: Real> Product<T> {
         }
         Ok(Self { accumulate: g.accumulate, probe, projection, element: PhantomData })
     }
+}
+
+fn fill_factors<T: Real, B: Real>(arena: &mut Arena, regions: &Regions) -> Result<()> {
+    let operands = arena.operands::<T, B>(regions)?;
+    Data::A.fill(operands.a, T::from_f64);
+    Data::B.fill(operands.b, B::from_f64);
+    Ok(())
+}
+
+fn reset_c<T: Real>(accumulate: bool, arena: &mut Arena, regions: &Regions) -> Result<()> {
+    let c = arena.operands::<T, u8>(regions)?.out;
+    Data::Out.fill(c, |x| T::from_f64(if accumulate { x } else { f64::NAN }));
+    Ok(())
 }
 
 fn times(
@@ -59,9 +63,7 @@ fn times(
 
 impl<T: Real> Oracle for Product<T> {
     fn reset(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
-        let c = arena.operands::<T, u8>(regions)?.out;
-        Data::Out.fill(c, |x| T::from_f64(if self.accumulate { x } else { f64::NAN }));
-        Ok(())
+        reset_c::<T>(self.accumulate, arena, regions)
     }
 
     fn check(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
@@ -71,6 +73,53 @@ impl<T: Real> Oracle for Product<T> {
             ensure!(
                 found == *expected,
                 "the weighted sum of row {i} of C is {found}, not {expected}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A bf16 product. Its rounding would hide a wrong element in a sum, so all of it is computed, in integers.
+pub struct RoundedProduct {
+    accumulate: bool,
+    exact: Vec<f64>,
+}
+
+impl RoundedProduct {
+    pub fn new(g: Gemm, arena: &mut Arena, regions: &Regions) -> Result<Self> {
+        fill_factors::<bf16, bf16>(arena, regions)?;
+        let line = |data: Data, start, step| -> Vec<i16> {
+            (0..g.k).map(|p| data.sixteenths(start + p * step)).collect()
+        };
+        let ([a_row, a_column], [b_row, b_column]) = (g.a_strides(), g.b_strides());
+        let rows: Vec<_> = (0..g.m).map(|i| line(Data::A, i * a_row, a_column)).collect();
+        let mut exact = vec![0.0; g.m * g.n];
+        for j in 0..g.n {
+            let column = line(Data::B, j * b_column, b_row);
+            for (row, place) in rows.iter().zip((j..).step_by(g.n)) {
+                let sum: i32 =
+                    row.iter().zip(&column).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum();
+                let old = if g.accumulate { Data::Out.at(place) } else { 0.0 };
+                exact[place] = f64::from(sum) / 256.0 + old;
+            }
+        }
+        Ok(Self { accumulate: g.accumulate, exact })
+    }
+}
+
+impl Oracle for RoundedProduct {
+    fn reset(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
+        reset_c::<bf16>(self.accumulate, arena, regions)
+    }
+
+    fn check(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
+        let c = arena.operands::<bf16, u8>(regions)?.out;
+        for (index, (found, exact)) in c.iter().zip(&self.exact).enumerate() {
+            // A tie may round either way.
+            let allowed = (bf16::from_f64(*exact).to_f64() - exact).abs();
+            ensure!(
+                (found.to_f64() - exact).abs() <= allowed,
+                "element {index} is {found}, not {exact}"
             );
         }
         Ok(())

@@ -45,6 +45,7 @@ impl Pooled {
         });
         if backward {
             Data::B.fill(operands.a, |dy| dy as f32);
+            operands.b.copy_from_slice(&x);
             operands.indices.copy_from_slice(&indices);
         } else {
             operands.a.copy_from_slice(&x);

@@ -1,7 +1,5 @@
 //! Checks the level-1 ops.
 
-use std::marker::PhantomData;
-
 use anyhow::Result;
 use harness::{AXPY_ALPHA, Arena, Real, Regions, SCAL_ALPHA, Vector, VectorOp};
 
@@ -12,9 +10,7 @@ const STATS_TOLERANCE: f64 = 1e-6;
 
 pub struct Level1<T> {
     op: VectorOp,
-    /// The results of dot or stats.
-    reductions: Vec<f64>,
-    element: PhantomData<T>,
+    expected: Vec<T>,
 }
 
 impl<T: Real> Level1<T> {
@@ -23,9 +19,9 @@ impl<T: Real> Level1<T> {
         Data::A.fill(operands.a, T::from_f64);
         Data::B.fill(operands.b, T::from_f64);
         let a = || operands.a.iter().map(|&x| x.into());
-        let reductions = match op {
+        let expected = match op {
             VectorOp::Dot => {
-                vec![a().zip(&*operands.b).map(|(x, &y): (f64, _)| x * y.into()).sum()]
+                vec![T::from_f64(a().zip(&*operands.b).map(|(x, &y): (f64, _)| x * y.into()).sum())]
             }
             VectorOp::Stats => {
                 let start = [f64::INFINITY, f64::NEG_INFINITY, 0.0, 0.0];
@@ -33,11 +29,15 @@ impl<T: Real> Level1<T> {
                     [min.min(x), max.max(x), sum + x, squares + x * x]
                 });
                 let mean = sum / n as f64;
-                vec![min, max, mean, (squares / n as f64 - mean * mean).sqrt()]
+                [min, max, mean, (squares / n as f64 - mean * mean).sqrt()].map(T::from_f64).into()
             }
-            VectorOp::Copy | VectorOp::Scal | VectorOp::Axpy => Vec::new(),
+            VectorOp::Copy => operands.a.to_vec(),
+            VectorOp::Scal => (0..n).map(|i| T::from_f64(SCAL_ALPHA * Data::Out.at(i))).collect(),
+            VectorOp::Axpy => {
+                (0..n).map(|i| T::from_f64(AXPY_ALPHA * Data::A.at(i) + Data::Out.at(i))).collect()
+            }
         };
-        Ok(Self { op, reductions, element: PhantomData })
+        Ok(Self { op, expected })
     }
 }
 
@@ -53,14 +53,7 @@ impl<T: Real> Oracle for Level1<T> {
 
     fn check(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
         let out = arena.operands::<T, T>(regions)?.out;
-        match self.op {
-            VectorOp::Copy => compare(out, |i| Data::A.at(i), 0.0),
-            VectorOp::Scal => {
-                compare(out, |i| T::from_f64(SCAL_ALPHA * Data::Out.at(i)).into(), 0.0)
-            }
-            VectorOp::Axpy => compare(out, |i| AXPY_ALPHA * Data::A.at(i) + Data::Out.at(i), 0.0),
-            VectorOp::Dot => compare(out, |i| self.reductions[i], 0.0),
-            VectorOp::Stats => compare(out, |i| self.reductions[i], STATS_TOLERANCE),
-        }
+        let tolerance = if self.op == VectorOp::Stats { STATS_TOLERANCE } else { 0.0 };
+        compare(out, |i| self.expected[i].into(), tolerance)
     }
 }

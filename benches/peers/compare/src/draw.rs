@@ -1,0 +1,97 @@
+//! Draws shapes from a seed, so that no kernel can be tuned to the shapes that it is judged on.
+//!
+//! Sizes are log-uniform. Each class has its own stream: its first shapes do not depend on how many
+//! are drawn, nor on which other classes are.
+
+use std::ops::RangeInclusive;
+
+use fastrand::Rng;
+use harness::{Gemm, Pool};
+
+use crate::shapes::{self, POOL_KINDS, Shape};
+
+type Sizes = RangeInclusive<usize>;
+
+/// Each class's name, m, n and k.
+const GEMM_CLASSES: [(&str, [Sizes; 3]); 8] = [
+    ("tiny", [2..=32, 2..=32, 2..=32]),
+    ("medium", [33..=256, 33..=256, 33..=256]),
+    ("large", [300..=1400, 300..=1400, 300..=1400]),
+    ("decode", [1..=16, 512..=4096, 512..=4096]),
+    ("dense", [24..=400, 512..=4096, 512..=4096]),
+    ("wide", [1..=64, 1000..=50_000, 1..=200]),
+    ("tall", [1000..=50_000, 1..=64, 1..=200]),
+    ("deep", [1..=64, 1..=128, 1000..=50_000]),
+];
+
+const WEIGHTS_CLASSES: [(&str, Sizes); 3] =
+    [("one-row", 1..=1), ("few-rows", 2..=16), ("many-rows", 32..=256)];
+/// The sides of models' weights are multiples of this, and ggml's fast kernels count on it.
+const WEIGHTS_STEP: usize = 32;
+
+const MOST_POOLED_ELEMENTS: usize = 2_000_000;
+
+/// The shapes to draw.
+#[derive(Clone, Copy)]
+pub struct Draw {
+    pub seed: u64,
+    pub per_class: usize,
+}
+
+impl Draw {
+    pub fn gemms(self) -> Vec<Shape<Gemm>> {
+        let class = |(class, sizes): (&str, [Sizes; 3])| {
+            self.class(class, shapes::gemm_name, |rng| {
+                let sizes = sizes.clone().map(|sizes| log_uniform(rng, sizes));
+                shapes::gemm(sizes, [rng.bool(), rng.bool()], rng.bool()).ok()
+            })
+        };
+        GEMM_CLASSES.into_iter().flat_map(class).collect()
+    }
+
+    /// Rows times the n × k weights of a dense layer.
+    pub fn weights(self) -> Vec<Shape<Gemm>> {
+        let class = |(class, rows): (&str, Sizes)| {
+            self.class(class, shapes::gemm_name, |rng| {
+                let mut side =
+                    || WEIGHTS_STEP * log_uniform(rng, 768 / WEIGHTS_STEP..=4096 / WEIGHTS_STEP);
+                let (n, k) = (side(), side());
+                shapes::gemm([log_uniform(rng, rows.clone()), n, k], [false, true], false).ok()
+            })
+        };
+        WEIGHTS_CLASSES.into_iter().flat_map(class).collect()
+    }
+
+    pub fn pools(self) -> Vec<Shape<Pool>> {
+        let class = |(class, kind)| {
+            self.class(class, shapes::pool_name, |rng| {
+                let input =
+                    [1..=4, 3..=1024, 4..=160, 4..=160].map(|sizes| log_uniform(rng, sizes));
+                let kernel = log_uniform(rng, 2..=8);
+                let window = [kernel, log_uniform(rng, 1..=kernel), rng.usize(..=kernel / 2)];
+                let fits = input.iter().product::<usize>() <= MOST_POOLED_ELEMENTS;
+                shapes::pool(kind, input, window, "floor").ok().filter(|_| fits)
+            })
+        };
+        POOL_KINDS.into_iter().flat_map(class).collect()
+    }
+
+    /// `attempt` gives nothing for a shape outside the class, and another is drawn.
+    fn class<T>(
+        self,
+        class: &str,
+        name: fn(&T) -> String,
+        attempt: impl Fn(&mut Rng) -> Option<T>,
+    ) -> Vec<Shape<T>> {
+        let mix = |seed, byte| Rng::with_seed(seed).u64(..) ^ u64::from(byte);
+        let mut rng = Rng::with_seed(class.bytes().fold(self.seed, mix));
+        let cases = std::iter::repeat_with(|| attempt(&mut rng)).flatten().take(self.per_class);
+        cases.map(|case| Shape { class: class.into(), name: name(&case), case }).collect()
+    }
+}
+
+fn log_uniform(rng: &mut Rng, sizes: Sizes) -> usize {
+    let (least, most) = sizes.into_inner();
+    let size = least as f64 * ((most + 1) as f64 / least as f64).powf(rng.f64());
+    (size as usize).min(most)
+}

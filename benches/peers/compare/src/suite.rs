@@ -1,0 +1,159 @@
+//! The suites: which variants of a shape each measures, and on which libraries.
+
+use clap::ValueEnum;
+use harness::{Case, Gemm, Pass, Pool, PoolKind, Type, Vector, VectorOp};
+
+use crate::library::Library;
+use crate::row::Entry;
+
+/// Vectors of this size are far beyond the caches.
+pub const LARGE_VECTOR_BYTES: usize = 256 << 20;
+/// Products with every dimension this long are bound by arithmetic.
+const LARGE_GEMM_SIDE: usize = 512;
+/// libxsmm's kernels do no cache blocking, so they are meant for no longer sides.
+const SMALL_GEMM_SIDE: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Suite {
+    /// f32 and f64 products.
+    Gemm,
+    /// Products of up to 256 a side beside libxsmm, on one thread.
+    Small,
+    /// f32 products of 2 to 64 rows with packed weights.
+    Packed,
+    /// f32 rows on f16 and bf16 weights, packed and not.
+    Half,
+    /// bf16 products, on weights that are packed and not.
+    Bf16,
+    /// Forward pooling.
+    Pool,
+    /// Max pooling with indices.
+    Indices,
+    /// Backward pooling.
+    Backward,
+    /// copy, scal, axpy, dot and stats.
+    Level1,
+}
+
+/// Where shapes come from.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Set {
+    /// Drawn from --seed.
+    Seeded,
+    /// Layers of real models, or shapes that are given.
+    Named,
+}
+
+impl Suite {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Gemm => "gemm",
+            Self::Small => "Small gemm",
+            Self::Packed => "Packed f32 weights",
+            Self::Half => "f32 rows on half weights",
+            Self::Bf16 => "bf16 gemm",
+            Self::Pool => "Pooling",
+            Self::Indices => "Max pooling with indices",
+            Self::Backward => "Backward pooling",
+            Self::Level1 => "Level 1",
+        }
+    }
+
+    /// Whether our figure is that of packed weights.
+    pub fn packs(self) -> bool {
+        matches!(self, Self::Packed | Self::Half | Self::Bf16)
+    }
+
+    /// As many as keep a whole run to a few minutes.
+    pub fn shapes_per_class(self) -> usize {
+        match self {
+            Self::Small => 48,
+            Self::Pool => 10,
+            Self::Gemm => 8,
+            Self::Indices => 6,
+            Self::Half | Self::Bf16 | Self::Backward => 3,
+            Self::Packed | Self::Level1 => 0,
+        }
+    }
+
+    /// The cases that it makes of a shape, each with its variant's name. None, if the shape is not for it.
+    pub fn variants(self, shape: Case) -> Vec<(&'static str, Case)> {
+        let typed = |g, types: &[(Type, Type)]| {
+            let case = |&(ty, b_type): &(Type, Type)| {
+                (b_type.name(), Case::Gemm(Gemm { ty, b_type, ..g }))
+            };
+            types.iter().map(case).collect()
+        };
+        let layouts = |pool, pass| {
+            let case = |channels_last| Case::Pool(Pool { pass, channels_last, ..pool });
+            vec![("nchw", case(false)), ("nhwc", case(true))]
+        };
+        use Type::*;
+        match (self, shape) {
+            (Self::Gemm, Case::Gemm(g)) => typed(g, &[(F32, F32), (F64, F64)]),
+            (Self::Small, Case::Gemm(g)) if g.m.max(g.n).max(g.k) <= SMALL_GEMM_SIDE => {
+                typed(g, &[(F32, F32), (F64, F64)])
+            }
+            (Self::Packed, Case::Gemm(g)) if (2..=64).contains(&g.m) => typed(g, &[(F32, F32)]),
+            (Self::Half, Case::Gemm(g)) => typed(g, &[(F32, F16), (F32, Bf16)]),
+            (Self::Bf16, Case::Gemm(g)) => typed(g, &[(Bf16, Bf16)]),
+            (Self::Pool, Case::Pool(pool)) => layouts(pool, Pass::Forward),
+            (Self::Indices, Case::Pool(pool)) if pool.kind == PoolKind::Max => {
+                layouts(pool, Pass::Indices)
+            }
+            (Self::Backward, Case::Pool(pool)) => layouts(pool, Pass::Backward),
+            (Self::Level1, Case::Vector(v)) => vec![(v.ty.name(), shape)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Every library's ways to run a case. One that has no call for such work is not listed.
+    pub fn entries(self, set: Set, case: Case) -> Vec<Entry> {
+        use Library::*;
+        let mut plain = vec![Polyblas, Baseline];
+        let mut packed = if self.packs() { plain.clone() } else { Vec::new() };
+        match case {
+            Case::Gemm(_) if self == Self::Small => plain.push(Libxsmm),
+            Case::Gemm(g) if matches!(self, Self::Half | Self::Bf16) => {
+                plain.extend([OnednnMatmul, Ggml]);
+                plain.extend((g.ty == Type::Bf16).then_some(Torch));
+                packed.push(OnednnMatmul);
+            }
+            Case::Gemm(g) => {
+                plain.extend([Mkl, Openblas, Blis, Faer, Gemm, Matrixmultiply]);
+                if g.ty == Type::F32 {
+                    plain.extend([Onednn, OnednnMatmul, Rten]);
+                }
+                if self == Self::Packed {
+                    packed.extend([Mkl, OnednnMatmul, Rten]);
+                } else if set == Set::Named {
+                    plain.push(DropIn);
+                    plain.extend((g.m.min(g.n).min(g.k) >= LARGE_GEMM_SIDE).then_some(Ceiling));
+                }
+            }
+            Case::Pool(pool) => {
+                plain.push(Torch);
+                plain.extend((pool.pass != Pass::Indices).then_some(Onednn));
+                if pool.pass == Pass::Forward && !pool.channels_last {
+                    plain.extend([Ort, OrtBlocked]);
+                }
+            }
+            Case::Vector(v) => {
+                if v.op != VectorOp::Stats {
+                    plain.extend([Mkl, Openblas]);
+                }
+                plain.extend((v.op == VectorOp::Stats || is_large(v)).then_some(Ceiling));
+            }
+        }
+        let packed_case = match case {
+            Case::Gemm(g) => Case::Gemm(harness::Gemm { packed: true, ..g }),
+            Case::Pool(_) | Case::Vector(_) => case,
+        };
+        let packed = packed.into_iter().map(|library| Entry::new(library, packed_case));
+        packed.chain(plain.into_iter().map(|library| Entry::new(library, case))).collect()
+    }
+}
+
+pub fn is_large(vector: Vector) -> bool {
+    vector.n * vector.ty.size() >= LARGE_VECTOR_BYTES
+}
