@@ -45,6 +45,15 @@ const EDGE_CASES: [&str; 9] = [
     "shape=2x9x3x4x5 kernel=global",
 ];
 
+/// Small windows that are empty along one axis alone, where a kernel for the other two may not look.
+const EMPTY_ALONG_ONE_AXIS: [&str; 5] = [
+    "shape=1x8x1x2x2 kernel=2x2x2 dilation=2x1x1 pad=1x0x0 layout=nhwc",
+    "shape=1x2x1x4x18 kernel=2x2x2 dilation=2x1x1 pad=1x0x0",
+    "shape=1x2x1x3x19 kernel=1x3x3 stride=2x1x1 pad=1:0x1x1",
+    "shape=1x9x1x5 kernel=1x3 stride=2x2 pad=1:0x1 layout=nhwc",
+    "shape=1x9x5x1 kernel=3x2 stride=2x1 dilation=1x2 pad=1x1",
+];
+
 pub(super) fn add(cases: &mut Cases) {
     for kind in KINDS {
         common_windows(cases, kind);
@@ -62,6 +71,12 @@ pub(super) fn add(cases: &mut Cases) {
                     cases.wide(&line);
                 }
             }
+        }
+    }
+    for problem in EMPTY_ALONG_ONE_AXIS {
+        for kind in ["max", "max indices=i32", "avg_include_pad"] {
+            cases.always(&format!("pool {kind} {problem}"));
+            cases.always(&format!("pool_backward {kind} {problem}"));
         }
     }
     (0..500).for_each(|_| any_window(cases));

@@ -98,6 +98,12 @@ fn pooling(fault: Fault<'_>, dtype: DType) {
         &[("dy", &[1.0])],
         &[("dx", &[0.5, 0.5, 0.5, 0.5, 1.0])],
     );
+    fault(
+        "empty window passes a gradient",
+        "pool_backward max shape=1x8x1x2x2 kernel=2x2x2 dilation=2x1x1 pad=1x0x0 layout=nhwc indices=i32",
+        &[("dy", &[1.0]), ("indices", &[0.0])],
+        &[("dx", &[0.0])],
+    );
     let stepping = "max shape=1x1x1x224 kernel=3x3 stride=6x6 pad=1x1 dilation=2x2 rounding=ceil";
     for indices in ["", "indices=i64"] {
         let line = format!("pool max shape=1x1x2x2 kernel=2x2 {indices}");

@@ -16,7 +16,8 @@ const MOST_TAPS: usize = 9;
 
 pub(super) fn is_plain(adder: &Adder<'_>, axis: usize) -> bool {
     let depth = adder.axes[0].windows;
-    (adder.sums.dtype, depth.input, depth.output) == (DType::F32, 1, 1)
+    // Padding or dilation may make the only window miss the only slice.
+    (adder.sums.dtype, depth.input, depth.output, depth.taps(0).count) == (DType::F32, 1, 1, 1)
         && [adder.indices, adder.dy, adder.sums].iter().all(|tensor| tensor.strides[axis] == 1)
 }
 
