@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ptr;
 
 use num_traits::Zero;
+use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Args, Axpy, CopyOp, Dot, Element, Gemm, Operation, Scal, Scalar};
 
 use crate::gemm::{Small, small, tiny};
@@ -47,10 +48,10 @@ impl Shortcuts {
     /// `None` unless `T` is its own scalar type.
     #[inline(always)]
     fn kernels<T: Element>(&self) -> Option<&Kernels<T::Scalar>> {
-        let kernels: &dyn Any = match size_of::<T>() {
-            4 => &self.f32,
-            8 => &self.f64,
-            _ => return None,
+        let kernels: &dyn Any = match T::FLOAT {
+            Float::F32 => &self.f32,
+            Float::F64 => &self.f64,
+            Float::F16 | Float::Bf16 => return None,
         };
         kernels.downcast_ref()
     }

@@ -87,14 +87,14 @@ impl<S: Scalar> Leftover<S> {
             let output = output.from(0, self.first).t();
             let dots = Dots { n: rows, k, a: self.packed, b: a.t().cast(), output, lead: None };
             // SAFETY: the caller's promise; this is the transposed product.
-            unsafe { kernels.typed(S::DTYPE).dots[self.count - 1](&dots) };
+            unsafe { kernels.typed(S::FLOAT).dots[self.count - 1](&dots) };
         }
     }
 }
 
 /// Whether the rows of a tile of A fall into the same sets of the L1 cache, where B would evict them.
 fn rows_collide(a: Matrix) -> bool {
-    a.at.row_stride.unsigned_abs().wrapping_mul(a.dtype.size()).is_multiple_of(4096)
+    a.at.row_stride.unsigned_abs().wrapping_mul(a.float.dtype().size()).is_multiple_of(4096)
 }
 
 /// Holds a block of B in the L2 cache, and sweeps strips of A across it. The first strips pack it.

@@ -12,24 +12,27 @@ mod partition;
 mod path;
 mod product;
 mod share;
+mod small;
 mod sweep;
 mod thin;
 mod tuning;
 
-use num_traits::Zero;
+use polyblas_backend::exhaustive::FactorType;
 use polyblas_backend::{
-    Args, BiasAxis, DType, Element, Gemm, Kernel, MatLayout, MatRef, Result, Scalar, bf16, f16,
+    Args, BiasAxis, Element, Gemm, Kernel, MatLayout, MatRef, Result, Scalar, bf16, f16,
 };
 
 use self::kernels::Kernels;
 pub(crate) use self::kernels::{Small, small};
 use self::product::{Matrix, Panels, Product};
 use self::share::Team;
+use self::small::if_small;
+pub(crate) use self::small::tiny;
 use self::tuning::WORK_PER_THREAD;
 use crate::block::Strided;
 use crate::cpu::Cpu;
 use crate::pieces::Pieces;
-use crate::simd::{Vector, is_half};
+use crate::simd::Vector;
 use crate::workers::{Shared, Workers};
 
 impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Gemm, T> for Cpu<V, T> {
@@ -50,53 +53,14 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     }
 }
 
-/// Passes the call to `kernel` if it is plainly one small product, and too quick to share. It is a short cut, to the
-/// same kernel that [`Product::as_small`] would choose.
-#[inline(always)]
-pub(crate) fn tiny<T: Element>(
-    args: &mut Args<'_, Gemm, T>,
-    kernel: impl Fn(&Small<T::Scalar>),
-) -> Option<()> {
-    let op = args.op();
-    if is_half::<T>()
-        || args.alpha().is_zero()
-        || op.batch() != 1
-        || op.a_type().is_some()
-        || op.b_type().is_some()
-        || op.b_is_packed()
-        || op.bias().is_some()
-        || op.relu()
-    {
-        return None;
-    }
-    let at = |ptr: *const T, layout: &MatLayout| Strided {
-        ptr: ptr.cast_mut().cast(),
-        row_stride: layout.row_stride(),
-        col_stride: layout.col_stride(),
-    };
-    let (a, b) = (
-        at(args.a().ok()?.host().ok()?.as_ptr(), op.a()),
-        at(args.b().ok()?.host().ok()?.as_ptr(), op.b()),
-    );
-    let c = at(args.c().host().ok()?.as_mut_ptr(), op.c());
-    let (m, n, k) = (op.m(), op.n(), op.k());
-    let product = Small { m, n, k, a, b, c, alpha: args.alpha(), beta: args.beta() };
-    // A call for each order of C, so that neither shuffles strides at run time.
-    let is_quick = || (1..WORK_PER_THREAD / size_of::<T>()).contains(&(m * n * k));
-    match c.col_stride {
-        1 if product.is_suited() && is_quick() => kernel(&{ product }),
-        _ if product.t().is_suited() && c.col_stride != 1 && is_quick() => kernel(&product.t()),
-        _ => return None,
-    }
-    Some(())
-}
-
 /// The products of one call.
 struct Batch<S> {
     first: Product<S>,
     count: usize,
     /// From one product to the next, in A, B and C.
     strides: [isize; 3],
+    /// The first product as the kernel for small ones takes it, and the strides that go with that.
+    small: Option<(Small<S>, [isize; 3])>,
 }
 
 /// The first matrix at `ptr`. An axis of length 1 gets the stride that makes it dense.
@@ -104,7 +68,7 @@ fn matrix<E: Element>(ptr: *const E, layout: &MatLayout) -> Matrix {
     let stride = |len, stride| if len <= 1 { 1 } else { stride };
     let (row_stride, col_stride) =
         (stride(layout.rows(), layout.row_stride()), stride(layout.cols(), layout.col_stride()));
-    Matrix { at: Strided { ptr: ptr.cast_mut().cast(), row_stride, col_stride }, dtype: E::DTYPE }
+    Matrix { at: Strided { ptr: ptr.cast_mut().cast(), row_stride, col_stride }, float: E::FLOAT }
 }
 
 fn input<E: Element>(view: Result<MatRef<'_, E>>) -> Result<Matrix> {
@@ -116,20 +80,17 @@ impl<S: Scalar> Batch<S> {
     fn new<T: Element<Scalar = S>>(args: &mut Args<'_, Gemm, T>) -> Result<Self> {
         let op = args.op();
         macro_rules! factor {
-            ($dtype:expr, $view:ident) => {
-                match $dtype {
-                    Some(DType::F16) => input(args.$view::<f16>()),
-                    Some(DType::Bf16) => input(args.$view::<bf16>()),
-                    _ => input(args.$view::<T>()),
+            ($type:expr, $view:ident) => {
+                match $type {
+                    FactorType::F16 => input(args.$view::<f16>()),
+                    FactorType::Bf16 => input(args.$view::<bf16>()),
+                    FactorType::Own => input(args.$view::<T>()),
                 }?
             };
         }
-        let a = factor!(op.a_type(), a_as);
-        let b = if op.b_is_packed() {
-            factor!(op.b_type(), panels)
-        } else {
-            factor!(op.b_type(), b_as)
-        };
+        let [a_type, b_type] = op.factor_types();
+        let a = factor!(a_type, a_as);
+        let b = if op.b_is_packed() { factor!(b_type, panels) } else { factor!(b_type, b_as) };
         let panels = op
             .b_is_packed()
             .then(|| Panels { width: op.b().cols(), stride: op.b().batch_stride() });
@@ -142,7 +103,7 @@ impl<S: Scalar> Batch<S> {
             };
             Ok(Matrix {
                 at: if axis == BiasAxis::PerColumn { row } else { row.t() },
-                dtype: T::DTYPE,
+                float: T::FLOAT,
             })
         });
         let (bias, alpha, beta, relu) = (bias.transpose()?, args.alpha(), args.beta(), op.relu());
@@ -150,11 +111,26 @@ impl<S: Scalar> Batch<S> {
         let first =
             Product { m: op.m(), n: op.n(), k: op.k(), a, b, panels, c, bias, alpha, beta, relu };
         let b_stride = if op.b_is_packed() { 0 } else { op.b().batch_stride() };
-        Ok(Self {
-            first,
-            count: op.batch(),
-            strides: [op.a().batch_stride(), b_stride, op.c().batch_stride()],
-        })
+        let strides @ [to_a, to_b, to_c] = [op.a().batch_stride(), b_stride, op.c().batch_stride()];
+        let small = if_small(args, |small, is_transposed| {
+            (*small, if is_transposed { [to_b, to_a, to_c] } else { strides })
+        });
+        Ok(Self { first, count: op.batch(), strides, small })
+    }
+
+    /// # Safety
+    /// As for [`Self::multiply`], and no other task may have this product.
+    unsafe fn multiply_one(&self, index: usize, team: Team<'_, S>) -> Result<()> {
+        let Some((small, strides)) = self.small else {
+            // SAFETY: the product is one of the borrowed operands.
+            return unsafe { team.multiply(&self.product(index)) };
+        };
+        let [a, b, c] = [(small.a, 0), (small.b, 1), (small.c, 2)].map(|(at, operand)| Strided {
+            ptr: at.ptr.wrapping_offset(strides[operand] * index as isize),
+            ..at
+        });
+        // SAFETY: the product is one of the borrowed operands, and has the shape that `if_small` accepted.
+        unsafe { team.multiply_small(Small { a, b, c, ..small }) }
     }
 
     fn product(&self, index: usize) -> Product<S> {
@@ -178,8 +154,7 @@ impl<S: Scalar> Batch<S> {
         if splits_each || for_all == 1 {
             let team = Team { kernels, workers, threads: for_one };
             // SAFETY: the caller's promise.
-            return (0..self.count)
-                .try_for_each(|index| unsafe { team.multiply(&self.product(index)) });
+            return (0..self.count).try_for_each(|index| unsafe { self.multiply_one(index, team) });
         }
         let (batch, alone, groups) = (
             Shared(self),
@@ -190,7 +165,7 @@ impl<S: Scalar> Batch<S> {
             // SAFETY: the caller's promise; each task has its own matrices of C.
             groups
                 .get(group)
-                .try_for_each(|index| unsafe { alone.multiply(&batch.get().product(index)) })
+                .try_for_each(|index| unsafe { batch.get().multiply_one(index, alone) })
         })
     }
 }

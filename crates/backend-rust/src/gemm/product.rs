@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use polyblas_backend::{DType, Scalar};
+use polyblas_backend::Scalar;
+use polyblas_backend::exhaustive::Float;
 
-use super::kernels::{Ahead, CACHE_LINE, GROUP_COLS, Kernels, Output, Small};
+use super::kernels::{Ahead, CACHE_LINE, GROUP_COLS, Kernels, Output};
 use super::tuning::FAR_BYTES;
 use crate::block::Strided;
 
@@ -12,20 +13,20 @@ use crate::block::Strided;
 #[derive(Clone, Copy)]
 pub(super) struct Matrix {
     pub at: Strided<u8>,
-    pub dtype: DType,
+    pub float: Float,
 }
 
 impl Matrix {
     #[inline]
     pub fn of<S: Scalar>(at: Strided<S>) -> Self {
-        Self { at: at.cast(), dtype: S::DTYPE }
+        Self { at: at.cast(), float: S::FLOAT }
     }
 
     /// The matrix `elements` further on.
     #[inline]
     pub fn shifted(mut self, elements: isize) -> Self {
         self.at.ptr =
-            self.at.ptr.wrapping_offset(elements.wrapping_mul(self.dtype.size() as isize));
+            self.at.ptr.wrapping_offset(elements.wrapping_mul(self.float.dtype().size() as isize));
         self
     }
 
@@ -53,7 +54,7 @@ impl Matrix {
     /// Whether kernels on `S` can use it without converting.
     #[inline]
     pub fn holds<S: Scalar>(self) -> bool {
-        self.dtype == S::DTYPE
+        self.float == S::FLOAT
     }
 
     /// Converts its first `rows` × `cols` elements into `to`.
@@ -69,13 +70,13 @@ impl Matrix {
         to: Strided<S>,
     ) -> Strided<S> {
         // SAFETY: the caller's promise.
-        unsafe { (kernels.typed(self.dtype).load)(&self.at, &to, rows, cols) };
+        unsafe { (kernels.typed(self.float).load)(&self.at, &to, rows, cols) };
         to
     }
 
     /// A cursor that prefetches its first `rows` × `cols` elements within `steps` steps.
     pub fn ahead(self, rows: usize, cols: usize, steps: usize) -> Ahead {
-        let size = self.dtype.size();
+        let size = self.float.dtype().size();
         let (runs, stride, len) = match (self.has_dense_rows(), self.has_dense_cols()) {
             (true, _) => (rows, self.at.row_stride, cols),
             (_, true) => (cols, self.at.col_stride, rows),
@@ -144,7 +145,7 @@ impl<S: Scalar> Product<S> {
         let Some(Panels { width, stride }) = self.panels else {
             return first.ahead(rows, cols, steps);
         };
-        let size = first.dtype.size();
+        let size = first.float.dtype().size();
         let stride = stride.wrapping_mul(size as isize);
         Ahead::new(first.at.ptr, cols.div_ceil(width), stride, rows * width * size, steps)
     }
@@ -182,21 +183,6 @@ impl<S: Scalar> Product<S> {
     pub fn output(&self) -> Output<S> {
         let bias = self.bias.map(|bias| bias.at.cast());
         Output { c: self.c.at.cast(), alpha: self.alpha, beta: self.beta, bias, relu: self.relu }
-    }
-
-    /// It, or its transpose, for the kernel of small products, if that suits it.
-    #[inline(always)]
-    pub fn as_small(&self) -> Option<Small<S>> {
-        let Self { m, n, k, a, b, c, alpha, beta, .. } = *self;
-        let is_plain = a.holds::<S>()
-            && b.holds::<S>()
-            && c.holds::<S>()
-            && self.panels.is_none()
-            && self.bias.is_none()
-            && !self.relu;
-        let small = Small { m, n, k, a: a.at.cast(), b: b.at.cast(), c: c.at.cast(), alpha, beta };
-        let small = if c.has_dense_rows() && n > 1 { small } else { small.t() };
-        (is_plain && small.is_suited()).then_some(small)
     }
 
     /// Its cost in the units of [`WORK_PER_THREAD`](super::tuning::WORK_PER_THREAD). A thin product waits for memory,

@@ -22,18 +22,21 @@ pub(super) struct Team<'a, S> {
 
 impl<S: Scalar> Team<'_, S> {
     /// # Safety
+    /// As for [`Self::multiply`], and the product must be [suited](Small::is_suited).
+    pub unsafe fn multiply_small(self, small: Small<S>) -> Result<()> {
+        let (small, rows) = (Shared(small), Pieces::count(small.m, self.threads, 4));
+        self.workers.run(self.threads, rows.len(), |task| {
+            let (small, rows) = (*small.get(), rows.get(task));
+            let (a, c) = (small.a.from(rows.start, 0), small.c.from(rows.start, 0));
+            // SAFETY: these are rows of the product, which no other task has.
+            unsafe { (self.kernels.small)(&Small { m: rows.len(), a, c, ..small }) };
+            Ok(())
+        })
+    }
+
+    /// # Safety
     /// The product must be valid, and the CPU must have the kernels' instruction set.
     pub unsafe fn multiply(self, product: &Product<S>) -> Result<()> {
-        if let Some(small) = product.as_small() {
-            let (small, rows) = (Shared(small), Pieces::count(small.m, self.threads, 4));
-            return self.workers.run(self.threads, rows.len(), |task| {
-                let (small, rows) = (*small.get(), rows.get(task));
-                let (a, c) = (small.a.from(rows.start, 0), small.c.from(rows.start, 0));
-                // SAFETY: the caller's promise; each task has its own rows of C.
-                unsafe { (self.kernels.small)(&Small { m: rows.len(), a, c, ..small }) };
-                Ok(())
-            });
-        }
         let is_split = product.m * product.n <= SPLIT_OUTPUT && product.k >= 2 * SPLIT_STEPS;
         // A row of inner products shares out well by columns.
         let is_split = is_split
@@ -168,7 +171,7 @@ unsafe fn run_block<S: Scalar>(
                 &Product { c: Matrix::of(sums), bias: bias.map(Matrix::of), ..block },
                 kernels,
             )?;
-            (kernels.typed(block.c.dtype).store)(&sums, &block.c.at, block.m, block.n);
+            (kernels.typed(block.c.float).store)(&sums, &block.c.at, block.m, block.n);
         }
     }
     Ok(())

@@ -37,7 +37,7 @@ pub(super) unsafe fn combine<S: Scalar>(product: &Product<S>, kernels: &Kernels<
                         a.pack(kernels, 1, steps.len(), Strided::row_major(wide.as_mut_ptr(), 0))
                     };
                     let beta = output.for_steps(&steps, k).beta;
-                    (kernels.typed(b.dtype).combine)(&Combination {
+                    (kernels.typed(b.float).combine)(&Combination {
                         n: cols.len(),
                         k: steps.len(),
                         a,
@@ -79,12 +79,12 @@ pub(super) unsafe fn dots<S: Scalar>(
     let row_len = padded::<S>(path.steps.longest());
     let mut scratch = Scratch::<S>::new(if packs_a { m * row_len } else { 0 })?;
     let room = Strided::row_major(scratch.as_mut_ptr(), row_len);
-    let (groups, dots) = (Pieces::at_most(m, DOT_ROWS, 1), &kernels.typed(b.dtype).dots);
+    let (groups, dots) = (Pieces::at_most(m, DOT_ROWS, 1), &kernels.typed(b.float).dots);
     let band = if groups.len() == 1 { n } else { COLS };
     let lead = match groups.len() {
         1 => (bytes_of::<S>(k, n) > FAR_BYTES).then_some(PREFETCH_DISTANCE as isize),
         _ => (bytes_of::<S>(k, n) > NEAR_BYTES)
-            .then_some(b.at.offset(0, COLS).wrapping_mul(b.dtype.size() as isize)),
+            .then_some(b.at.offset(0, COLS).wrapping_mul(b.float.dtype().size() as isize)),
     };
     for steps in path.steps.iter() {
         let (a, output) = (a.from(0, steps.start), product.output().for_steps(&steps, k));

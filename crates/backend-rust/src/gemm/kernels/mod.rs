@@ -13,7 +13,8 @@ mod tile;
 pub(crate) use ahead::{Ahead, CACHE_LINE};
 pub(crate) use combine::Combination;
 pub(crate) use dots::{DOT_ROWS, Dots};
-use polyblas_backend::{DType, Element, Scalar, bf16, f16};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{Element, Scalar, bf16, f16};
 pub(crate) use runs::{AHEAD_EVERY, Direction, TILE_ROWS, Tiles};
 pub(crate) use small::{Small, small};
 pub(crate) use tile::GROUP_COLS;
@@ -184,7 +185,7 @@ impl<S: Scalar> Kernels<S> {
             TileKernels::new::<V, 5>(),
             TileKernels::new::<V, 6>(),
         ];
-        let typed = if const { size_of::<S>() == size_of::<f32>() } {
+        let typed = if const { matches!(S::FLOAT, Float::F32) } {
             [
                 TypedKernels::new::<V, S>(),
                 TypedKernels::new::<V, f16>(),
@@ -209,11 +210,11 @@ impl<S: Scalar> Kernels<S> {
     }
 
     #[inline]
-    pub fn typed(&self, dtype: DType) -> &TypedKernels<S> {
-        match dtype {
-            DType::F16 => &self.typed[1],
-            DType::Bf16 => &self.typed[2],
-            _ => &self.typed[0],
+    pub fn typed(&self, float: Float) -> &TypedKernels<S> {
+        match float {
+            Float::F32 | Float::F64 => &self.typed[0],
+            Float::F16 => &self.typed[1],
+            Float::Bf16 => &self.typed[2],
         }
     }
 
