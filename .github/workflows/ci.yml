@@ -22,8 +22,5 @@ jobs:
           - release
     steps:
       - uses: actions/checkout@v4
-        with:
-          # ci/release compares the API with the released commit's.
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: .ci/run ${{ matrix.checks }}

@@ -43,7 +43,7 @@ pub enum Command {
     Bench(Bench),
     /// Hold each backend to the contract: the whole suite, some ops, or a file of expected values
     Check(Check),
-    /// Show a snapshot's versions, tensors and statistics, and verify its checksums
+    /// Show the versions, tensors and statistics of snapshots or sharded checkpoints, and verify their checksums
     Inspect(Inspect),
 }
 
@@ -76,9 +76,9 @@ pub struct LogOptions {
     /// Refuse a log with a longer line
     #[arg(long, value_name = "BYTES", value_parser = bytes, default_value = "1M", help_heading = "Limits")]
     pub max_line: u64,
-    /// Refuse a log with more distinct calls
-    #[arg(long, value_name = "N", value_parser = count, default_value = "1000000", help_heading = "Limits")]
-    pub max_distinct: u64,
+    /// Refuse a log with more distinct calls, and run all of one with fewer [default: refuse over 1000000]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Limits")]
+    pub max_distinct: Option<u64>,
 }
 
 #[derive(clap::Args)]

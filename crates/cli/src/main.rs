@@ -8,6 +8,8 @@
 //! - Nothing prints but through [`output::Output`], which outlives a closed pipe: the exit status still tells whether
 //!   the results were right.
 
+#[cfg(unix)]
+mod allocator;
 mod args;
 mod commands;
 mod engines;

@@ -115,7 +115,8 @@ impl<'a, T, L: Layout> View<'a, T, L> {
     ///
     /// # Safety
     /// For `'a`, every element that `layout` addresses from `ptr` must be aligned, initialised, inside one allocation,
-    /// and not written by anyone.
+    /// and not written by anyone. Any pointer will do for a view that is used only as a factor of a gemm, or as the x of
+    /// an axpy, whose alpha is 0: those are not read.
     #[inline]
     pub unsafe fn from_raw_parts(ptr: *const T, layout: L) -> Self {
         Self { place: Place::host(ptr), layout, borrow: PhantomData }

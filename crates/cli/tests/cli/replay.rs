@@ -180,3 +180,16 @@ fn a_full_disk_is_status_3() {
     let full = std::fs::File::create("/dev/full").unwrap();
     feed(polyblas(&["backends"]).stdout(full), "").shows(3, &["cannot write the output"]);
 }
+
+#[test]
+fn a_raised_limit_takes_in_the_whole_of_a_long_log() {
+    let end = |call: u32, seconds: u32, op: &str| {
+        format!("polyblas end pid=1 thread=1 call={call} seconds={seconds} | {op}\n")
+    };
+    // The cheapest call is past a limit, so it is refused if it is among those to run.
+    let trace = (1..=10_000)
+        .map(|call| end(call, 2, &format!("scal f32 m=2 n=1 ldx={}", call + 1)))
+        .chain([end(0, 1, "gemm f32 m=90000 n=90000 k=90000")]);
+    feed(polyblas(&STDIN).args(["--max-distinct", "20000"]), trace.collect::<String>())
+        .shows(2, &["line 10001"]);
+}

@@ -1,7 +1,5 @@
 //! `polyblas inspect`
 
-#[cfg(unix)]
-mod allocator;
 mod checkpoint;
 mod contents;
 

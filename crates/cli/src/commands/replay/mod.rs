@@ -22,12 +22,15 @@ const CALL_BUDGET: Duration = Duration::from_millis(30);
 const LONG_LOG: usize = 10_000;
 const LONG_LOG_CALLS: usize = 500;
 const LONG_LOG_CALL_BUDGET: Duration = Duration::from_millis(3);
+const MAX_DISTINCT: u64 = 1_000_000;
 const DEFAULT_TOP: usize = 20;
 const MAX_UNFINISHED_SHOWN: usize = 64;
 
 pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
     let Source { name, reader } = Source::open(&args.log)?;
     let LogOptions { skip_malformed, max_line, max_distinct } = args.reading;
+    let long_log = if max_distinct.is_some() { usize::MAX } else { LONG_LOG };
+    let max_distinct = max_distinct.unwrap_or(MAX_DISTINCT);
     let options = logs::Options { skip_malformed, max_line, max_distinct };
     let log = logs::read(reader, &options).map_err(|failure| failure.at(&name))?;
     let all = &log.tally.groups;
@@ -36,7 +39,7 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
     // Before anything runs, since the call that killed the program may do the same here.
     name_unfinished(&log.unfinished, out);
 
-    let (count, budget) = match all.len() > LONG_LOG {
+    let (count, budget) = match all.len() > long_log {
         true => (LONG_LOG_CALLS, LONG_LOG_CALL_BUDGET),
         false => (all.len(), CALL_BUDGET),
     };

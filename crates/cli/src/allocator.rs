@@ -1,4 +1,4 @@
-//! Makes a lack of memory an exit status, where Rust would abort. It holds for the whole program.
+//! Makes a lack of memory an exit status, where Rust would abort.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_int;
