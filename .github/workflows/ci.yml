@@ -16,7 +16,7 @@ jobs:
       fail-fast: false
       matrix:
         checks:
-          - quick lint conformance benches
+          - quick lint conformance benches threads
           - vendors cuda blas snapshots models
           - instruction-sets
           - release
