@@ -3,25 +3,27 @@
 use std::ffi::c_int;
 
 use cblas_sys::{CBLAS_TRANSPOSE, CblasNoTrans, CblasRowMajor, CblasTrans};
+use polyblas_backend::exhaustive::{FactorType, Options};
 use polyblas_backend::{
-    Args, Decline, Element, Features, Gemm, Kernel, Ops, Plan, Planned, Result, Scalar, bf16, f16,
+    Args, Decline, Element, Features, Gemm, Kernel, Ops, Plan, Planned, Result, Scalar, bf16,
+    every_op, f16,
 };
 use polyblas_vendor::{Operands, Product, Schedule, Stored, refusal};
 
 use crate::level1::Kernels;
-use crate::table::{GemmBatchFn, GemmFn, Threads, int};
+use crate::table::{GemmBatchFn, GemmFn, int};
+use crate::threads::Threads;
 
 /// MKL has no product of f32 and half-precision factors.
-pub(crate) fn features() -> Features {
-    Features::BATCH | Features::EPILOGUE | Features::PACKED
-}
+pub(crate) const OPTIONS: Options =
+    Options { batch: true, epilogue: true, packed: true, half_factors: false, indices: false };
 
 pub(crate) fn plan<'a, T: Element>(
     kernel: &'a dyn Kernel<Gemm, T>,
     op: &'a Gemm,
 ) -> Planned<'a, Gemm, T> {
     // The kernels rest on this, and `Ops::gemm` can be called without a look at the features.
-    if op.a_type().or(op.b_type()).is_some() {
+    if op.factor_types() != [FactorType::Own; 2] {
         return Err(Decline::Features(Features::HALF_FACTORS));
     }
     let schedule = Schedule::new::<T>(op)?;
@@ -100,8 +102,8 @@ impl Arguments {
 
 impl<S: Scalar> Kernel<Gemm, S> for Kernels<S> {
     fn run(&self, args: Args<'_, Gemm, S>) -> Result<()> {
-        let _limit = self.threads.limit();
         Schedule::run(args, |product, mut operands| {
+            let _limit = self.threads.limit(product.load());
             let (arguments, steps) = (Arguments::new(product).map_err(refusal)?, product.steps());
             if let (Ok(batch @ 2..), [Ok(a), Ok(b), Ok(c)]) = (int(product.batch), steps.map(int)) {
                 // SAFETY: the operands are the product's. Its factors hold `S`, since half factors are not planned.
@@ -139,20 +141,17 @@ impl Half for f16 {}
 impl Half for bf16 {}
 
 impl<T: Half> Ops<T> for HalfKernels {
-    fn features(&self) -> Features {
-        features()
-    }
-
-    fn gemm<'a>(&'a self, op: &'a Gemm) -> Planned<'a, Gemm, T> {
-        self.function()?;
-        plan(self, op)
-    }
+    every_op!(T, OPTIONS, |self, op| {
+        gemm => self.function().and_then(|_| plan(self, op)),
+        copy | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
+    });
 }
 
 impl<T: Half> Kernel<Gemm, T> for HalfKernels {
     fn run(&self, args: Args<'_, Gemm, T>) -> Result<()> {
-        let (gemm, _limit) = (self.function().map_err(refusal)?, self.threads.limit());
+        let gemm = self.function().map_err(refusal)?;
         Schedule::run(args, |product, operands| {
+            let _limit = self.threads.limit(product.load());
             // SAFETY: the operands are the product's. With a half-precision C it is no batch, and its factors hold `T`.
             unsafe { Arguments::new(product).map_err(refusal)?.multiply(gemm, operands) };
             Ok(())

@@ -4,14 +4,15 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use polyblas_backend::{
-    Args, Axpy, CopyOp, Decline, Dot, Features, Fill, Gemm, Kernel, MatLayout, MatMut, Operation,
-    Ops, Plan, Planned, Result, Scal, Scalar,
+    Args, Axpy, CopyOp, Decline, Dot, Fill, Kernel, MatLayout, MatMut, Operation, Ops, Plan,
+    Planned, Result, Scal, Scalar, every_op,
 };
-use polyblas_vendor::refusal;
+use polyblas_vendor::{Load, refusal};
 
 use crate::gemm;
 use crate::lines::{Line, Lines};
-use crate::table::{Blas, Threads, int};
+use crate::table::{Blas, int};
+use crate::threads::Threads;
 
 /// The most terms that MKL sums in one dot. Its rounding error grows with their number.
 const DOT_BLOCK: usize = 1024;
@@ -42,7 +43,7 @@ impl<S: Scalar> Kernels<S> {
         visit: impl Fn(c_int, *const S, c_int, *mut S, c_int),
     ) -> Result<()> {
         let lines = Lines::new(x_layout, y.layout()).map_err(refusal)?;
-        let (y, _limit) = (y.host()?.as_mut_ptr(), self.threads.limit());
+        let (y, _limit) = (y.host()?.as_mut_ptr(), self.threads.limit(Load::of_pass(lines.len)));
         lines.for_each(|Line { len, offsets, increments: [incx, incy] }| {
             visit(len, x.wrapping_offset(offsets[0]), incx, y.wrapping_offset(offsets[1]), incy);
         });
@@ -98,36 +99,16 @@ fn increments(op: &Dot) -> Result<[c_int; 2], Decline> {
 }
 
 impl<S: Scalar> Ops<S> for Kernels<S> {
-    fn features(&self) -> Features {
-        gemm::features()
-    }
-
-    fn gemm<'a>(&'a self, op: &'a Gemm) -> Planned<'a, Gemm, S> {
-        gemm::plan(self, op)
-    }
-
-    fn copy<'a>(&'a self, op: &'a CopyOp) -> Planned<'a, CopyOp, S> {
-        self.plan_lines(op, op.x(), op.y())
-    }
-
-    fn scal<'a>(&'a self, op: &'a Scal) -> Planned<'a, Scal, S> {
-        self.plan_lines(op, op.x(), op.x())
-    }
-
-    /// It is here so that a gemm with `k = 0` needs no fallback.
-    fn fill<'a>(&'a self, op: &'a Fill) -> Planned<'a, Fill, S> {
-        Ok(self.plan_lines(op, op.x(), op.x())?.slow_if(true))
-    }
-
-    fn axpy<'a>(&'a self, op: &'a Axpy) -> Planned<'a, Axpy, S> {
-        self.plan_lines(op, op.x(), op.y())
-    }
-
-    /// Its blocks are too short for MKL to thread, and each costs a call.
-    fn dot<'a>(&'a self, op: &'a Dot) -> Planned<'a, Dot, S> {
-        increments(op)?;
-        Ok(Plan::new(self, op).slow_if(true))
-    }
+    every_op!(S, gemm::OPTIONS, |self, op| {
+        gemm => gemm::plan(self, op),
+        copy | axpy => self.plan_lines(op, op.x(), op.y()),
+        scal => self.plan_lines(op, op.x(), op.x()),
+        // It is here so that a gemm with `k = 0` needs no fallback.
+        fill => Ok(self.plan_lines(op, op.x(), op.x())?.slow_if(true)),
+        // Its blocks are too short for MKL to thread, and each costs a call.
+        dot => increments(op).map(|_| Plan::new(self, op).slow_if(true)),
+        stats | pool | pool_backward => Err(Decline::Op),
+    });
 }
 
 impl<S: Scalar> Kernel<CopyOp, S> for Kernels<S> {
@@ -180,7 +161,8 @@ impl<S: Scalar> Kernel<Fill, S> for Kernels<S> {
 impl<S: Scalar> Kernel<Dot, S> for Kernels<S> {
     fn run(&self, args: Args<'_, Dot, S>) -> Result<S> {
         let (op, vectors) = (args.op(), [args.x().host()?.as_ptr(), args.y().host()?.as_ptr()]);
-        let (increments, _limit) = (increments(op).map_err(refusal)?, self.threads.limit());
+        let (increments, _limit) =
+            (increments(op).map_err(refusal)?, self.threads.limit(Load::Light));
         // SAFETY: these are the length and strides of the operands.
         Ok(unsafe { self.pairwise_dot(vectors, increments, 0..op.x().len()) })
     }

@@ -6,6 +6,7 @@
 //!   `static` feature from an MKL that is linked in. The kernels cannot tell which.
 //! - MKL prints and returns when it dislikes an argument, so it is given none. Its integers have 32 bits: a longer
 //!   vector is cut into pieces, and any other larger size is declined.
+//! - MKL ends the process if it misses a file or its OpenMP runtime, so loading looks for those first.
 //! - The thread count is set for the calling thread and for one call, so other users of MKL keep theirs.
 //! - Where BLAS leaves room, the contract is kept here: scal by 0 multiplies, a NaN scalar gives NaN, and
 //!   dot sums short blocks pairwise.
@@ -16,18 +17,20 @@ mod lines;
 #[cfg(feature = "static")]
 mod linked;
 mod loaded;
+mod parts;
 mod table;
+mod threads;
 
-use std::ffi::c_int;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use polyblas_backend::{Backend, BackendInfo, Ops, Result, bf16, f16};
+use polyblas_backend::{Backend, BackendInfo, Result, every_type};
 
 use crate::gemm::HalfKernels;
 use crate::level1::Kernels;
-use crate::table::{Table, Threads};
+use crate::table::Table;
+use crate::threads::Threads;
 
 /// The backend named `mkl`. A library that it loads stays loaded.
 pub struct MklBackend {
@@ -64,10 +67,7 @@ impl MklBackend {
 
     fn new(table: Table, threads: NonZeroUsize) -> Self {
         let most = table.set_local_threads.map_or(NonZeroUsize::MIN, |_| threads);
-        let threads = Threads {
-            set_local: table.set_local_threads,
-            count: c_int::try_from(most.get()).unwrap_or(c_int::MAX),
-        };
+        let threads = Threads { set_local: table.set_local_threads, openmp: table.openmp, most };
         Self {
             info: BackendInfo::new(table.release.version, table.release.processor, Some(most)),
             f32: Kernels { blas: table.f32, threads },
@@ -79,28 +79,15 @@ impl MklBackend {
 }
 
 impl Backend for MklBackend {
-    fn name(&self) -> &str {
-        "mkl"
-    }
+    every_type!("mkl", |self| {
+        f32 => Some(&self.f32),
+        f64 => Some(&self.f64),
+        f16 => Some(&self.f16),
+        bf16 => Some(&self.bf16),
+    });
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
-    }
-
-    fn f32(&self) -> Option<&dyn Ops<f32>> {
-        Some(&self.f32)
-    }
-
-    fn f64(&self) -> Option<&dyn Ops<f64>> {
-        Some(&self.f64)
-    }
-
-    fn f16(&self) -> Option<&dyn Ops<f16>> {
-        Some(&self.f16)
-    }
-
-    fn bf16(&self) -> Option<&dyn Ops<bf16>> {
-        Some(&self.bf16)
     }
 }
 

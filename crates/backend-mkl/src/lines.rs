@@ -41,7 +41,8 @@ impl Line {
 #[derive(Debug)]
 pub(crate) struct Lines {
     outer: [Axis; 2],
-    len: usize,
+    /// The elements in each line.
+    pub len: usize,
     increments: [c_int; 2],
 }
 

@@ -59,5 +59,6 @@ pub(crate) fn table() -> Result<Table> {
         f16_gemm: Some(cblas_gemm_f16f16f32),
         bf16_gemm: cblas_gemm_bf16bf16f32,
         set_local_threads: None,
+        openmp: None,
     })
 }

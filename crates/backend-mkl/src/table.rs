@@ -5,6 +5,7 @@ use std::ptr::null;
 
 use cblas_sys::{CBLAS_LAYOUT, CBLAS_TRANSPOSE};
 use polyblas_backend::Decline;
+use polyblas_vendor::OpenMp;
 
 /// The first release with every function that is not optional here, and a name for its library that has a version.
 const OLDEST_YEAR: c_int = 2021;
@@ -51,6 +52,8 @@ pub(crate) struct Table {
     pub bf16_gemm: GemmFn<u16, f32>,
     /// `None` if it is sequential.
     pub set_local_threads: Option<SetThreadsFn>,
+    /// `None` if it has other threads, or keeps its runtime out of reach.
+    pub openmp: Option<OpenMp>,
 }
 
 /// `MKLVersion`
@@ -100,37 +103,6 @@ impl Release {
             (!raw.processor.is_null()).then(|| unsafe { CStr::from_ptr(raw.processor) });
         let processor = processor.unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self { version, processor })
-    }
-}
-
-/// The most threads for one call.
-#[derive(Clone, Copy)]
-pub(crate) struct Threads {
-    pub set_local: Option<SetThreadsFn>,
-    pub count: c_int,
-}
-
-impl Threads {
-    /// Holds MKL to the count, on this thread, until the guard is dropped.
-    pub fn limit(&self) -> Option<ThreadLimit> {
-        self.set_local.map(|set_local| ThreadLimit {
-            set_local,
-            // SAFETY: any positive count is valid.
-            previous: unsafe { set_local(self.count) },
-        })
-    }
-}
-
-/// Puts the calling thread's own setting back.
-pub(crate) struct ThreadLimit {
-    set_local: SetThreadsFn,
-    previous: c_int,
-}
-
-impl Drop for ThreadLimit {
-    fn drop(&mut self) {
-        // SAFETY: MKL gave this value; 0 stands for the process's setting.
-        unsafe { (self.set_local)(self.previous) };
     }
 }
 

@@ -3,14 +3,18 @@
 //! # Design
 //!
 //! - oneDNN 3 is loaded at run time. Planning asks it for a primitive descriptor, so a type that it cannot run on
-//!   this CPU is declined, and one without a JIT kernel is marked slow. The answers are kept in a bounded cache. Code
-//!   is generated on the first run, so a plan that is passed over costs none.
+//!   this CPU is declined, and one without a JIT kernel is marked slow. Code is generated on the first run, so a plan
+//!   that is passed over costs none. Primitives are kept within a budget of bytes, and a small f32 product needs none.
+//! - A type whose kernels break the contract on this instruction set is declined.
 //! - Where oneDNN's pooling differs from the contract, what the descriptor shows is declined (rounding, divisors,
 //!   windows with no real element), and what depends on the data is repaired afterwards (NaN and −inf in a max).
 //! - Primitives are shared between threads, so every call brings its own stream and scratchpad.
-//! - The thread count is set in OpenMP for the calling thread and for one call, so other users of it keep theirs.
+//! - A primitive divides its work among the threads that it was made for, and leaves undone the share of any that is
+//!   missing. So each call first finds the team that OpenMP will give it, and takes the primitive for that size.
+//! - OpenMP's settings are changed for the calling thread and for one call, so other users of it keep theirs.
 
 mod cache;
+mod faults;
 mod handle;
 mod matmul;
 mod openmp;
@@ -25,10 +29,8 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use polyblas_backend::{
-    Backend, BackendInfo, Element, Features, Gemm, Ops, Planned, PoolBackward, PoolForward, Result,
-    bf16, f16,
-};
+use polyblas_backend::exhaustive::Options;
+use polyblas_backend::{Backend, BackendInfo, Decline, Element, Ops, Result, every_op, every_type};
 
 use crate::matmul::Matmuls;
 use crate::pool::Poolings;
@@ -41,8 +43,8 @@ pub struct OneDnnBackend {
 }
 
 impl OneDnnBackend {
-    /// Loads oneDNN 3 from `DNNLROOT`, the active conda or Python environment, or the system's paths. One call then
-    /// uses at most `threads` threads. It must be an OpenMP or a sequential build.
+    /// Loads oneDNN from `DNNLROOT`, the active conda or Python environment, or the system's paths. One call then
+    /// uses at most `threads` threads. It must be an OpenMP or a sequential build of 3.13.4 or a later 3.x.
     pub fn load(threads: NonZeroUsize) -> Result<Self> {
         Runtime::load(None, threads).map(Self::new)
     }
@@ -64,26 +66,15 @@ impl OneDnnBackend {
     }
 }
 
-/// oneDNN has no f64 on a CPU.
 impl Backend for OneDnnBackend {
-    fn name(&self) -> &str {
-        "onednn"
-    }
+    every_type!("onednn", |self| {
+        f32 | f16 | bf16 => Some(&self.kernels),
+        // oneDNN has none on a CPU.
+        f64 => None,
+    });
 
     fn info(&self) -> BackendInfo {
         self.info.clone()
-    }
-
-    fn f32(&self) -> Option<&dyn Ops<f32>> {
-        Some(&self.kernels)
-    }
-
-    fn f16(&self) -> Option<&dyn Ops<f16>> {
-        Some(&self.kernels)
-    }
-
-    fn bf16(&self) -> Option<&dyn Ops<bf16>> {
-        Some(&self.kernels)
     }
 }
 
@@ -99,20 +90,15 @@ struct Kernels {
 }
 
 impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
-    /// Not indices: oneDNN keeps its own in an opaque workspace.
-    fn features(&self) -> Features {
-        Features::BATCH | Features::EPILOGUE | Features::PACKED | Features::HALF_FACTORS
-    }
-
-    fn gemm<'a>(&'a self, op: &'a Gemm) -> Planned<'a, Gemm, T> {
-        self.matmuls.plan(op)
-    }
-
-    fn pool<'a>(&'a self, op: &'a PoolForward) -> Planned<'a, PoolForward, T> {
-        self.poolings.plan_forward(op)
-    }
-
-    fn pool_backward<'a>(&'a self, op: &'a PoolBackward) -> Planned<'a, PoolBackward, T> {
-        self.poolings.plan_backward(op)
-    }
+    every_op!(
+        T,
+        // oneDNN keeps its own indices in an opaque workspace.
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false },
+        |self, op| {
+            gemm => self.matmuls.plan(op),
+            pool => self.poolings.plan_forward(op),
+            pool_backward => self.poolings.plan_backward(op),
+            copy | scal | fill | axpy | dot | stats => Err(Decline::Op),
+        }
+    );
 }

@@ -1,40 +1,48 @@
 //! Pooling and its gradient.
 
 use std::ffi::c_void;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use polyblas_backend::exhaustive::{Float, PoolKind, Saved};
 use polyblas_backend::{
-    Args, ChannelOrder, DType, Decline, Element, Features, Kernel, Layout, MAX_RANK, Plan, Planned,
-    PoolAxis, PoolBackward, PoolForward, PoolGeometry, PoolKind, Result, Saved, TensorLayout,
-    TensorMut, TensorRef,
+    Args, ChannelOrder, Decline, Element, Features, Kernel, Layout, MAX_RANK, Plan, Planned,
+    PoolAxis, PoolBackward, PoolForward, PoolGeometry, Result, TensorLayout, TensorMut, TensorRef,
 };
 use polyblas_onednn_sys::{Arg, MemoryDesc, PropKind};
+use polyblas_vendor::{Load, refusal};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Footprint};
+use crate::faults::{Work, require_sound};
 use crate::handle::{Failure, Owned};
 use crate::primitive::Primitive;
 use crate::repair::Planes;
 use crate::runtime::{Runtime, require_addressable};
-use crate::windows::{Windows, overlap};
+use crate::windows::{Windows, footprint, overlap};
 
 /// A smaller input does not repay the objects that each call into oneDNN makes.
 const TINY_INPUT: usize = 16 * 1024;
 
-/// A pooling of dense tensors.
+/// For the primitives of each pass.
+const BUDGET: usize = 16 << 20;
+
+/// A pooling of dense tensors, by a team of one size.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Pooling {
     geometry: PoolGeometry,
     batch: usize,
     channels: usize,
     order: ChannelOrder,
-    dtype: DType,
+    float: Float,
+    threads: NonZeroUsize,
 }
 
 impl Pooling {
     /// `input` is x or dx.
     fn new(
         geometry: &PoolGeometry,
-        dtype: DType,
+        float: Float,
+        team: impl FnOnce(Load) -> NonZeroUsize,
         input: &TensorLayout,
         others: &[&TensorLayout],
     ) -> Result<Self, Decline> {
@@ -51,7 +59,8 @@ impl Pooling {
             batch: input.shape()[0],
             channels: input.shape()[1],
             order,
-            dtype,
+            float,
+            threads: team(Load::of_pass(input.count())),
         })
     }
 
@@ -77,7 +86,7 @@ impl Pooling {
             axes[axis].1 = stride;
             stride * axes[axis].0
         });
-        runtime.tensor(self.dtype, &axes[..rank])
+        runtime.tensor(self.float, &axes[..rank])
     }
 
     /// The forward primitive, or the backward one that goes with `forward`.
@@ -94,7 +103,7 @@ impl Pooling {
         let Windows { algorithm, strides, kernel, gaps, pad_lo, pad_hi } = windows;
         // SAFETY: every object is live, and oneDNN copies those that it is given.
         unsafe {
-            Primitive::new(runtime, |desc| match pass {
+            Primitive::new(runtime, self.threads, footprint(&self.geometry), |desc| match pass {
                 Pass::Forward(kind) => (api.pooling_forward_primitive_desc_create)(
                     desc, engine, kind, *algorithm, x, y, strides, kernel, gaps, pad_lo, pad_hi,
                     attr,
@@ -118,7 +127,10 @@ impl Pooling {
     }
 
     fn is_max(&self) -> bool {
-        self.geometry.kind() == PoolKind::Max
+        match self.geometry.kind().exhaustive() {
+            PoolKind::Max => true,
+            PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => false,
+        }
     }
 
     /// The search for values to repair reads the input a second time, on one thread.
@@ -149,6 +161,19 @@ struct Backward {
     forward: Primitive,
 }
 
+impl Footprint for Forward {
+    fn footprint(&self) -> usize {
+        self.primitive.footprint()
+    }
+}
+
+impl Footprint for Backward {
+    fn footprint(&self) -> usize {
+        self.primitive.footprint().saturating_add(self.forward.footprint())
+    }
+}
+
+/// A plan may run on any thread and under other OpenMP settings, so each run looks its primitive up again.
 pub(crate) struct Poolings {
     forward: Cache<Pooling, Forward>,
     backward: Cache<Pooling, Backward>,
@@ -157,52 +182,69 @@ pub(crate) struct Poolings {
 
 impl Poolings {
     pub fn new(runtime: Arc<Runtime>) -> Self {
-        Self { forward: Cache::new(), backward: Cache::new(), runtime }
+        Self { forward: Cache::new(BUDGET), backward: Cache::new(BUDGET), runtime }
     }
 
-    pub fn plan_forward<'a, T: Element>(&self, op: &'a PoolForward) -> Planned<'a, PoolForward, T> {
-        require_no_indices(op.indices())?;
-        let windows = Windows::new(op.geometry())?;
-        let pooling = Pooling::new(op.geometry(), T::DTYPE, op.x(), &[op.y()])?;
-        let kernel = self.forward.get(&pooling, || {
-            let primitive = pooling.describe(
-                &self.runtime,
-                &windows,
-                Pass::Forward(PropKind::FORWARD_INFERENCE),
-            )?;
-            Ok(Forward { pooling: pooling.clone(), primitive })
-        })?;
-        let is_slow = pooling.is_slow(&kernel.primitive, op.x());
-        Ok(Plan::shared(kernel, op).slow_if(is_slow))
+    pub fn plan_forward<'a, T: Element>(
+        &'a self,
+        op: &'a PoolForward,
+    ) -> Planned<'a, PoolForward, T> {
+        let kernel = self.forward(op, T::FLOAT, Runtime::expected_team)?;
+        Ok(Plan::new(self, op).slow_if(kernel.pooling.is_slow(&kernel.primitive, op.x())))
     }
 
     pub fn plan_backward<'a, T: Element>(
-        &self,
+        &'a self,
         op: &'a PoolBackward,
     ) -> Planned<'a, PoolBackward, T> {
+        let kernel = self.backward(op, T::FLOAT, Runtime::expected_team)?;
+        Ok(Plan::new(self, op).slow_if(kernel.pooling.is_slow(&kernel.primitive, op.dx())))
+    }
+
+    fn windows(&self, geometry: &PoolGeometry, float: Float) -> Result<Windows, Decline> {
+        require_sound(self.runtime.isa, Work::Pooling(float, geometry.kind().exhaustive()))?;
+        Windows::new(geometry)
+    }
+
+    fn forward(&self, op: &PoolForward, float: Float, team: Team) -> Result<Arc<Forward>, Decline> {
         require_no_indices(op.indices())?;
-        let windows = Windows::new(op.geometry())?;
-        let pooling =
-            Pooling::new(op.geometry(), T::DTYPE, op.dx(), &[op.dy(), op.x().unwrap_or(op.dx())])?;
-        if T::DTYPE != DType::F32 && overlap(op.geometry()) {
+        let (runtime, windows) = (&self.runtime, self.windows(op.geometry(), float)?);
+        let team = |load| team(runtime, load);
+        let pooling = Pooling::new(op.geometry(), float, team, op.x(), &[op.y()])?;
+        Ok(self.forward.get(&pooling, || {
+            let primitive =
+                pooling.describe(runtime, &windows, Pass::Forward(PropKind::FORWARD_INFERENCE))?;
+            Ok(Forward { pooling: pooling.clone(), primitive })
+        })?)
+    }
+
+    fn backward(
+        &self,
+        op: &PoolBackward,
+        float: Float,
+        team: Team,
+    ) -> Result<Arc<Backward>, Decline> {
+        require_no_indices(op.indices())?;
+        let (runtime, windows) = (&self.runtime, self.windows(op.geometry(), float)?);
+        let (team, others) = (|load| team(runtime, load), [op.dy(), op.x().unwrap_or(op.dx())]);
+        let pooling = Pooling::new(op.geometry(), float, team, op.dx(), &others)?;
+        if float != Float::F32 && overlap(op.geometry()) {
             return Err(Decline::Because(
                 "the windows overlap, and oneDNN may add their gradients in half precision",
             ));
         }
-        let kernel = self.backward.get(&pooling, || {
-            let forward = pooling.describe(
-                &self.runtime,
-                &windows,
-                Pass::Forward(PropKind::FORWARD_TRAINING),
-            )?;
+        Ok(self.backward.get(&pooling, || {
+            let forward =
+                pooling.describe(runtime, &windows, Pass::Forward(PropKind::FORWARD_TRAINING))?;
             let primitive =
-                pooling.describe(&self.runtime, &windows, Pass::Backward { forward: &forward })?;
+                pooling.describe(runtime, &windows, Pass::Backward { forward: &forward })?;
             Ok(Backward { pooling: pooling.clone(), primitive, forward })
-        })?;
-        let is_slow = pooling.is_slow(&kernel.primitive, op.dx());
-        Ok(Plan::shared(kernel, op).slow_if(is_slow))
+        })?)
     }
 }
+
+/// [`Runtime::expected_team`] or [`Runtime::team`].
+type Team = fn(&Runtime, Load) -> NonZeroUsize;
 
 /// The kernels rest on this, and `Ops::pool` can be called without a look at the features.
 fn require_no_indices<I>(indices: Option<I>) -> Result<(), Decline> {
@@ -232,15 +274,16 @@ fn output<T>(arg: Arg, first: *mut T) -> (Arg, *const c_void) {
     (arg, first.cast_const().cast())
 }
 
-impl<T: Element> Kernel<PoolForward, T> for Forward {
+impl<T: Element> Kernel<PoolForward, T> for Poolings {
     fn run(&self, mut args: Args<'_, PoolForward, T>) -> Result<()> {
-        // SAFETY: a plan runs only on its own descriptor, whose tensors are dense.
+        let kernel = self.forward(args.op(), T::FLOAT, Runtime::team).map_err(refusal)?;
+        // SAFETY: there is a primitive only for dense tensors.
         let (x, y) = unsafe { (elements(args.x())?, elements_mut(args.y())?) };
         // SAFETY: the primitive was described for these tensors.
-        unsafe { self.primitive.run(&[input(Arg::SRC, x), output(Arg::DST, y.as_mut_ptr())]) }
+        unsafe { kernel.primitive.run(&[input(Arg::SRC, x), output(Arg::DST, y.as_mut_ptr())]) }
             .map_err(|error| error.context("pool"))?;
-        if self.pooling.is_max() {
-            self.pooling.planes().repair_forward(x, y);
+        if kernel.pooling.is_max() {
+            kernel.pooling.planes().repair_forward(x, y);
         }
         Ok(())
     }
@@ -248,13 +291,17 @@ impl<T: Element> Kernel<PoolForward, T> for Forward {
 
 impl Backward {
     fn spread<T: Element>(&self, mut args: Args<'_, PoolBackward, T>) -> Result<()> {
-        let saved = args.saved();
-        // SAFETY: a plan runs only on its own descriptor, whose tensors are dense.
+        let saved = args.saved().exhaustive();
+        // SAFETY: there is a primitive only for dense tensors.
         let (dy, dx) = unsafe { (elements(args.dy())?, elements_mut(args.dx())?) };
         let gradients = [input(Arg::DIFF_DST, dy), output(Arg::DIFF_SRC, dx.as_mut_ptr())];
-        let Saved::Input(x) = saved else {
-            // SAFETY: indices are not planned, so this is an average, which takes nothing else.
-            return unsafe { self.primitive.run(&gradients) };
+        let x = match saved {
+            Saved::Input(x) if self.pooling.is_max() => x,
+            // SAFETY: only an average can do without, and it takes nothing else.
+            Saved::Input(_) | Saved::Nothing => return unsafe { self.primitive.run(&gradients) },
+            Saved::Indices32(_) | Saved::Indices64(_) => {
+                return Err(refusal(Decline::Features(Features::INDICES)));
+            }
         };
         let (mut y, mut workspace) =
             (self.forward.allocate(Arg::DST)?, self.forward.allocate(Arg::WORKSPACE)?);
@@ -272,8 +319,9 @@ impl Backward {
     }
 }
 
-impl<T: Element> Kernel<PoolBackward, T> for Backward {
+impl<T: Element> Kernel<PoolBackward, T> for Poolings {
     fn run(&self, args: Args<'_, PoolBackward, T>) -> Result<()> {
-        self.spread(args).map_err(|error| error.context("pool_backward"))
+        let kernel = self.backward(args.op(), T::FLOAT, Runtime::team).map_err(refusal)?;
+        kernel.spread(args).map_err(|error| error.context("pool_backward"))
     }
 }

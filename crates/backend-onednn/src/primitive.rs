@@ -2,13 +2,16 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
-use polyblas_backend::{DType, Result};
+use polyblas_backend::Result;
+use polyblas_backend::exhaustive::Float;
 use polyblas_onednn_sys as sys;
 use polyblas_onednn_sys::{Arg, ExecArg, MemoryDesc, PrimitiveDesc, Query, Status, StreamFlags};
 use polyblas_vendor::scratch;
 
+use crate::cache::Footprint;
 use crate::handle::{Failure, Owned, check};
 use crate::runtime::Runtime;
 
@@ -32,20 +35,25 @@ pub(crate) struct Primitive {
     code: OnceLock<Owned<sys::Primitive>>,
     desc: Owned<PrimitiveDesc>,
     is_jit: bool,
+    /// The team among which it divides its work.
+    threads: NonZeroUsize,
+    footprint: usize,
     runtime: Arc<Runtime>,
 }
 
 impl Primitive {
-    /// Chooses an implementation, but generates no code yet.
+    /// Chooses an implementation, but generates no code yet. oneDNN does not tell the `footprint`.
     ///
     /// # Safety
     /// If `describe` succeeds, it must have stored a descriptor on the runtime's engine, with its attributes.
     pub unsafe fn new(
         runtime: &Arc<Runtime>,
+        threads: NonZeroUsize,
+        footprint: usize,
         describe: impl FnOnce(*mut *mut PrimitiveDesc) -> Status,
     ) -> Result<Self, Failure> {
-        let (api, _limit) = (&runtime.api, runtime.limit_threads());
-        // SAFETY: the caller's promise. The query stores a terminated string that lives as long as the descriptor.
+        let (api, _request) = (&runtime.api, runtime.request(threads));
+        // SAFETY: on success `describe` has stored a descriptor. The query gives a terminated string that it owns.
         unsafe {
             let desc = Owned::new(api.primitive_desc_destroy, describe)?;
             let mut name: *const c_char = c"".as_ptr();
@@ -57,7 +65,14 @@ impl Primitive {
             ))?;
             let name = CStr::from_ptr(name).to_string_lossy();
             let is_jit = !name.contains("ref") && !name.contains("simple");
-            Ok(Self { code: OnceLock::new(), desc, is_jit, runtime: runtime.clone() })
+            Ok(Self {
+                code: OnceLock::new(),
+                desc,
+                is_jit,
+                threads,
+                footprint,
+                runtime: runtime.clone(),
+            })
         }
     }
 
@@ -94,13 +109,13 @@ impl Primitive {
         Ok(self.code.get_or_init(|| code).raw())
     }
 
-    /// Runs it, and waits.
+    /// Runs it, and waits. [`Runtime::team`] must just have given the threads that it was made for.
     ///
     /// # Safety
     /// `arguments` must be all that it takes but the scratchpad, each with the layout that it was described with.
     /// Its outputs must be writable.
     pub unsafe fn run(&self, arguments: &[(Arg, *const c_void)]) -> Result<()> {
-        let (runtime, _limit) = (&*self.runtime, self.runtime.limit_threads());
+        let (runtime, _request) = (&*self.runtime, self.runtime.request(self.threads));
         let (api, engine, code) = (&runtime.api, runtime.engine.raw(), self.code()?);
         let mut scratchpad = self.allocate(Arg::SCRATCHPAD)?;
         let scratchpad = (scratchpad.0.capacity() > 0)
@@ -109,7 +124,7 @@ impl Primitive {
         let (mut memories, mut bound) = (Vec::new(), Vec::new());
         for &(arg, data) in arguments.iter().chain(&scratchpad) {
             let scale =
-                (arg == SCALE).then(|| runtime.tensor(DType::F32, &[(1, 1)])).transpose()?;
+                (arg == SCALE).then(|| runtime.tensor(Float::F32, &[(1, 1)])).transpose()?;
             let layout = scale
                 .as_ref()
                 .map_or_else(|| self.layout_of(arg), |scale| scale.raw().cast_const());
@@ -134,6 +149,20 @@ impl Primitive {
                 bound.as_ptr(),
             ))?;
             Ok(check((api.stream_wait)(stream.raw()))?)
+        }
+    }
+}
+
+impl Footprint for Primitive {
+    fn footprint(&self) -> usize {
+        self.footprint
+    }
+}
+
+impl Drop for Primitive {
+    fn drop(&mut self) {
+        if self.code.take().is_some() {
+            self.runtime.abandon(self.footprint);
         }
     }
 }

@@ -3,16 +3,18 @@
 use std::ffi::c_int;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
-use polyblas_backend::{BackendInfo, DType, Decline, Error, Result};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{BackendInfo, Decline, Error, Result};
 use polyblas_onednn_sys::{
     Api, Attr, CpuIsa, CpuRuntime, DataType, Dims, Engine, EngineKind, FpmathMode, MemoryDesc,
     ScratchpadMode,
 };
-use polyblas_vendor::{Search, SharedLibrary};
+use polyblas_vendor::{Load, OpenMp, Request, Search, SharedLibrary};
 
 use crate::handle::{Failure, Owned, check};
-use crate::openmp::{OpenMp, ThreadLimit};
+use crate::openmp;
 
 const SEARCH: Search = Search {
     title: "oneDNN",
@@ -20,10 +22,13 @@ const SEARCH: Search = Search {
     // Version 2 is tried only so that the error can say that it is too old.
     versions: &[3, 2],
     root_variable: "DNNLROOT",
-    install: "conda install -c conda-forge 'onednn=3.*=omp*'",
+    install: "conda install -c conda-forge 'onednn=3.13.*=omp*'",
 };
 
-/// Each instruction set has the bits of those that it extends.
+/// The most bytes of primitives that only oneDNN's own cache still holds, before it is emptied.
+const MOST_ABANDONED: usize = 64 << 20;
+
+/// The widest first.
 const INSTRUCTION_SETS: [(CpuIsa, &str); 5] = [
     (CpuIsa::AVX512_CORE_AMX, "avx512 and amx"),
     (CpuIsa::AVX512_CORE, "avx512"),
@@ -35,6 +40,8 @@ const INSTRUCTION_SETS: [(CpuIsa, &str); 5] = [
 pub(crate) struct Runtime {
     pub api: Api,
     pub engine: Owned<Engine>,
+    /// The x86-64 instructions that it uses: none on another processor.
+    pub isa: CpuIsa,
     /// `None` for a sequential build.
     openmp: Option<OpenMp>,
     threads: NonZeroUsize,
@@ -52,7 +59,7 @@ impl Runtime {
         // SAFETY: the version is a static struct.
         let (openmp, threads) =
             match unsafe { *(api.version)() }.cpu_runtime {
-                CpuRuntime::OMP => (Some(OpenMp::of(library)?), threads),
+                CpuRuntime::OMP => (Some(openmp::bound_to(library)?), threads),
                 CpuRuntime::SEQ => (None, NonZeroUsize::MIN),
                 _ => return Err(
                     "it is not an OpenMP or a sequential build, so its threads cannot be limited"
@@ -65,37 +72,72 @@ impl Runtime {
         };
         let engine =
             engine.map_err(|failure| format!("it has no CPU engine: {}", Error::from(failure)))?;
-        Ok(Self { api, engine, openmp, threads })
+        let isa = match cfg!(target_arch = "x86_64") {
+            // SAFETY: it takes no argument.
+            true => unsafe { (api.get_effective_cpu_isa)() },
+            false => CpuIsa(0),
+        };
+        Ok(Self { api, engine, isa, openmp, threads })
     }
 
     pub fn info(&self) -> BackendInfo {
-        // SAFETY: neither takes an argument, and the version is a static struct.
-        let (version, CpuIsa(bits)) =
-            unsafe { (*(self.api.version)(), (self.api.get_effective_cpu_isa)()) };
-        let named = INSTRUCTION_SETS
-            .iter()
-            .find(|(isa, _)| cfg!(target_arch = "x86_64") && bits & isa.0 == isa.0);
+        // SAFETY: the version is a static struct.
+        let version = unsafe { *(self.api.version)() };
+        let named = INSTRUCTION_SETS.iter().find(|&&(isa, _)| self.isa.has(isa));
         let device = named.map_or(std::env::consts::ARCH, |(_, name)| name);
         BackendInfo::new(version.to_string(), device, Some(self.threads))
     }
 
-    /// Holds oneDNN to the thread count, on this thread, until the guard is dropped. A primitive divides its work by
-    /// the count under which it is described, so that needs the guard as much as running does.
-    pub fn limit_threads(&self) -> Option<ThreadLimit> {
-        self.openmp?.limit(c_int::try_from(self.threads.get()).unwrap_or(c_int::MAX))
+    /// The threads that a call is likely to get. It starts none, so it suits planning.
+    pub fn expected_team(&self, load: Load) -> NonZeroUsize {
+        let wanted = load.threads(self.threads);
+        self.openmp.as_ref().map_or(NonZeroUsize::MIN, |openmp| openmp.allowed(wanted))
+    }
+
+    /// The threads that a call gets now, on this thread.
+    pub fn team(&self, load: Load) -> NonZeroUsize {
+        let wanted = load.threads(self.threads);
+        self.openmp.as_ref().map_or(NonZeroUsize::MIN, |openmp| openmp.team(wanted))
+    }
+
+    /// oneDNN has no thread count of its own: it asks OpenMP, both to describe a primitive and to run it. This sets
+    /// the answer, on this thread, until the guard is dropped.
+    pub fn request(&self, threads: NonZeroUsize) -> Option<Request> {
+        self.openmp.as_ref().map(|openmp| openmp.request(threads))
+    }
+
+    /// Counts a destroyed primitive. oneDNN's own cache still holds it, is bounded only by entries, and cannot drop a
+    /// chosen one. Its capacity is the program's to set, so it is emptied now and then instead: the program's live
+    /// primitives stay as they are.
+    pub fn abandon(&self, bytes: usize) {
+        static ABANDONED: Mutex<usize> = Mutex::new(0);
+        let mut abandoned = ABANDONED.lock().unwrap_or_else(PoisonError::into_inner);
+        *abandoned += bytes;
+        if *abandoned > MOST_ABANDONED {
+            *abandoned = 0;
+            let mut capacity = 0;
+            // SAFETY: the getter stores one integer, and any thread may call these at any time.
+            unsafe {
+                if check((self.api.get_primitive_cache_capacity)(&mut capacity)).is_ok() {
+                    (self.api.set_primitive_cache_capacity)(0);
+                    (self.api.set_primitive_cache_capacity)(capacity);
+                }
+            }
+        }
     }
 
     /// Describes a tensor by the length and stride of each axis.
     pub fn tensor(
         &self,
-        dtype: DType,
+        float: Float,
         axes: &[(usize, usize)],
     ) -> Result<Owned<MemoryDesc>, Failure> {
-        let data_type = match dtype {
-            DType::F32 => DataType::F32,
-            DType::F16 => DataType::F16,
-            DType::Bf16 => DataType::BF16,
-            _ => DataType::UNDEF,
+        let data_type = match float {
+            Float::F32 => DataType::F32,
+            Float::F16 => DataType::F16,
+            Float::Bf16 => DataType::BF16,
+            // oneDNN refuses it.
+            Float::F64 => DataType::UNDEF,
         };
         let (shape, strides) =
             (dims(axes.iter().map(|axis| axis.0)), dims(axes.iter().map(|axis| axis.1)));

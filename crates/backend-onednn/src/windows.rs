@@ -1,6 +1,7 @@
 //! Which pooling oneDNN computes as the contract does, and how it is told.
 
-use polyblas_backend::{Decline, PoolAxis, PoolGeometry, PoolKind, Rounding};
+use polyblas_backend::exhaustive::{PoolKind, Rounding};
+use polyblas_backend::{Decline, PoolAxis, PoolGeometry};
 use polyblas_onednn_sys::{AlgKind, Dims};
 
 use crate::runtime::{dims, require_addressable};
@@ -25,13 +26,10 @@ pub(crate) struct Windows {
 
 impl Windows {
     pub fn new(geometry: &PoolGeometry) -> Result<Self, Decline> {
-        let algorithm = match geometry.kind() {
+        let algorithm = match geometry.kind().exhaustive() {
             PoolKind::Max => AlgKind::POOLING_MAX,
             PoolKind::AvgIncludePad => AlgKind::POOLING_AVG_INCLUDE_PADDING,
             PoolKind::AvgExcludePad => AlgKind::POOLING_AVG_EXCLUDE_PADDING,
-            _ => {
-                return Err(Decline::Because("oneDNN does not have this kind of pooling"));
-            }
         };
         let axes = geometry.axes();
         axes.iter().try_for_each(|axis| require_exact(geometry, axis))?;
@@ -54,6 +52,17 @@ impl Windows {
     }
 }
 
+/// The bytes of a pooling primitive, from above. Its code has a step for each tap along a row, in each of a few dozen
+/// unrolled windows and in every window that touches the padding.
+pub(crate) fn footprint(geometry: &PoolGeometry) -> usize {
+    const DESCRIPTORS: usize = 32 << 10;
+    const STEP: usize = 48;
+    const UNROLLED: usize = 32;
+    let [_, _, row] = geometry.dhw();
+    let padded = ((row.pad_lo + end_padding(row)) / row.stride).min(row.output);
+    (padded + UNROLLED).saturating_mul(row.kernel * STEP).saturating_add(DESCRIPTORS)
+}
+
 /// The padding that the last window reaches. With just that much, floor rounding gives the same windows.
 fn end_padding(axis: &PoolAxis) -> usize {
     let end = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
@@ -65,9 +74,13 @@ fn require_exact(geometry: &PoolGeometry, axis: &PoolAxis) -> Result<(), Decline
     let may_be_empty = axis.taps(0).count == 0
         || axis.taps(axis.output - 1).count == 0
         || axis.kernel > 1 && axis.dilation > axis.input;
-    let reason = if overhangs && geometry.rounding() != Rounding::Ceil {
+    let may_overhang = match geometry.rounding().exhaustive() {
+        Rounding::Ceil => true,
+        Rounding::Floor | Rounding::Full => false,
+    };
+    let reason = if overhangs && !may_overhang {
         "oneDNN has no \"full\" rounding, and here it gives more outputs than floor"
-    } else if overhangs && geometry.kind() == PoolKind::AvgIncludePad {
+    } else if overhangs && geometry.kind().exhaustive() == PoolKind::AvgIncludePad {
         "the last window overhangs the padding, and oneDNN would count the overhang in the divisor"
     } else if may_be_empty {
         "a window may hold no real element, and oneDNN has no answer for that"

@@ -87,6 +87,35 @@ fn windows_at_its_limits_are_right() {
     Suite::of_calls(calls).must_accept(|_| true).run(&load()).assert_passed();
 }
 
+/// Small single products have a route of their own, so these are just too large for it, or batched.
+#[test]
+#[ignore = "needs oneDNN"]
+fn products_that_take_a_primitive_are_right() {
+    let mut calls = Vec::new();
+    for shape in
+        ["m=129 n=127 k=65", "m=1 n=2050 k=520", "m=1031 n=1 k=1021", "m=7 n=9 k=5 batch=3"]
+    {
+        for options in ["", "a=t alpha=-0.3", "b=t beta=1", "a=t b=t alpha=2 beta=-0.5"] {
+            calls.push(format!("gemm f32 {shape} {options}").parse().unwrap());
+        }
+    }
+    Suite::of_calls(calls).must_accept(|_| true).run(&load()).assert_passed();
+}
+
+/// Whatever a processor accepts of these must be right.
+#[test]
+#[ignore = "needs oneDNN"]
+fn half_precision_faults_of_some_processors_are_declined() {
+    let lines = [
+        "pool bf16 max shape=1x17x5x4 kernel=2x2",
+        "pool_backward bf16 max shape=1x1x6x64 kernel=6x64",
+        "gemm bf16 m=4 n=9 k=3 b=t ldc=16 alpha=-0.3",
+        "gemm bf16 m=80 n=64 k=70",
+        "gemm f32 m=4 n=9 k=3 b=t ldc=16 alpha=-0.3",
+    ];
+    Suite::of_calls(lines.map(|line| line.parse().unwrap())).run(&load()).assert_passed();
+}
+
 /// Its kernel would run without the workspace that a max needs.
 #[test]
 #[ignore = "needs oneDNN"]

@@ -3,7 +3,7 @@
 //! # Design
 //!
 //! Nothing is linked or compiled: [`Api::bind`] takes the functions from a library that the caller has opened, after
-//! it has checked the major version, since oneDNN 2 gives other signatures to the same names. Types and constants are
+//! it has checked the version, since oneDNN 2 gives other signatures to the same names. Types and constants are
 //! those of `dnnl.h`, whose names they keep without the prefix. Enums are integers, because a newer library may
 //! return values that are not listed here.
 
@@ -13,6 +13,9 @@ use std::ptr::NonNull;
 
 /// The major version whose ABI this is.
 pub const MAJOR_VERSION: c_int = 3;
+
+/// The oldest release that is known to pass the conformance kit. 3.11.1 to 3.12.1 corrupt the heap in a matmul.
+pub const OLDEST: [c_int; 3] = [MAJOR_VERSION, 13, 4];
 
 /// `dnnl_dims_t`
 pub type Dims = [i64; 12];
@@ -56,11 +59,20 @@ enums! {
     ScratchpadMode: "dnnl_scratchpad_mode_t" { USER = 1 }
     FpmathMode: "dnnl_fpmath_mode_t" { STRICT = 0 }
     Query: "dnnl_query_t" { IMPL_INFO_STR = 8, EXEC_ARG_MD = 255 }
-    CpuIsa: "dnnl_cpu_isa_t" { SSE41 = 0x1, AVX = 0x3, AVX2 = 0x7, AVX512_CORE = 0x27, AVX512_CORE_AMX = 0xfef }
+    CpuIsa: "dnnl_cpu_isa_t" {
+        SSE41 = 0x1, AVX = 0x3, AVX2 = 0x7, AVX512_CORE = 0x27, AVX512_CORE_BF16 = 0xe7, AVX512_CORE_AMX = 0xfef
+    }
     CpuRuntime: "DNNL_RUNTIME_*" { SEQ = 1, OMP = 2 }
     Arg: "DNNL_ARG_*" {
         SRC = 1, DST = 17, WEIGHTS = 33, WORKSPACE = 64, SCRATCHPAD = 80, DIFF_SRC = 129, DIFF_DST = 145,
         ATTR_SCALES = 4096
+    }
+}
+
+impl CpuIsa {
+    /// Whether it includes `other`. On x86-64, each set has the bits of those that it extends.
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 }
 
@@ -102,7 +114,7 @@ pub struct ExecArg {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BindError {
-    /// It has this version, whose major version is not [`MAJOR_VERSION`].
+    /// It has this version, which is before [`OLDEST`] or past [`MAJOR_VERSION`].
     Version(String),
     /// It lacks this function.
     Missing(&'static str),
@@ -112,7 +124,11 @@ impl fmt::Display for BindError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Version(version) => {
-                write!(f, "it is version {version}, and {MAJOR_VERSION}.x is needed")
+                let [major, minor, patch] = OLDEST;
+                write!(
+                    f,
+                    "it is version {version}, and {major}.{minor}.{patch} or a later {major}.x is needed"
+                )
             }
             Self::Missing(name) => write!(f, "it has no function {name}"),
         }
@@ -139,7 +155,7 @@ macro_rules! api {
             pub unsafe fn bind(lookup: impl Fn(&str) -> Option<NonNull<c_void>>) -> Result<Self, BindError> {
                 // SAFETY: every version has this signature, and returns a static struct.
                 let version = unsafe { *function::<unsafe extern "C" fn() -> *const Version>(&lookup, "dnnl_version")?() };
-                if version.major != MAJOR_VERSION {
+                if version.major != MAJOR_VERSION || [version.major, version.minor, version.patch] < OLDEST {
                     return Err(BindError::Version(version.to_string()));
                 }
                 // SAFETY: these are the signatures of this major version.
@@ -152,6 +168,13 @@ macro_rules! api {
 api! {
     fn version() -> *const Version;
     fn get_effective_cpu_isa() -> CpuIsa;
+    fn get_primitive_cache_capacity(capacity: *mut c_int) -> Status;
+    fn set_primitive_cache_capacity(capacity: c_int) -> Status;
+
+    fn sgemm(
+        trans_a: c_char, trans_b: c_char, m: i64, n: i64, k: i64, alpha: f32, a: *const f32, lda: i64, b: *const f32,
+        ldb: i64, beta: f32, c: *mut f32, ldc: i64
+    ) -> Status;
 
     fn engine_create(engine: *mut *mut Engine, kind: EngineKind, index: usize) -> Status;
     fn engine_destroy(engine: *mut Engine) -> Status;
@@ -216,12 +239,13 @@ unsafe fn function<F>(
 mod tests {
     use super::*;
 
-    extern "C" fn version<const MAJOR: c_int>() -> *const Version {
+    extern "C" fn version<const MAJOR: c_int, const MINOR: c_int, const PATCH: c_int>()
+    -> *const Version {
         &const {
             Version {
                 major: MAJOR,
-                minor: 6,
-                patch: 3,
+                minor: MINOR,
+                patch: PATCH,
                 hash: std::ptr::null(),
                 cpu_runtime: CpuRuntime::OMP,
                 gpu_runtime: 0,
@@ -238,13 +262,18 @@ mod tests {
     }
 
     #[test]
-    fn another_major_version_is_refused_before_any_other_function() {
-        assert_eq!(fault(version::<2>), "it is version 2.6.3, and 3.x is needed");
-        assert_eq!(fault(version::<4>), "it is version 4.6.3, and 3.x is needed");
+    fn an_older_release_or_another_major_version_is_refused_before_any_other_function() {
+        let refusal = |name| format!("it is version {name}, and 3.13.4 or a later 3.x is needed");
+        assert_eq!(fault(version::<2, 16, 3>), refusal("2.16.3"));
+        assert_eq!(fault(version::<3, 1, 1>), refusal("3.1.1"));
+        assert_eq!(fault(version::<3, 13, 3>), refusal("3.13.3"));
+        assert_eq!(fault(version::<4, 0, 0>), refusal("4.0.0"));
     }
 
     #[test]
     fn a_missing_function_is_named() {
-        assert_eq!(fault(version::<3>), "it has no function dnnl_get_effective_cpu_isa");
+        for admitted in [version::<3, 13, 4>, version::<3, 14, 0>] {
+            assert_eq!(fault(admitted), "it has no function dnnl_get_effective_cpu_isa");
+        }
     }
 }

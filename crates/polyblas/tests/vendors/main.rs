@@ -1,10 +1,10 @@
 //! MKL and oneDNN behind one engine. `ci/vendors` installs both and runs these.
 #![cfg(all(feature = "mkl", feature = "onednn", feature = "rust"))]
 
+#[cfg(all(target_os = "linux", not(feature = "mkl-static")))]
+mod guest;
 mod routing;
 mod support_matrix;
-#[cfg(all(target_os = "linux", not(feature = "mkl-static")))]
-mod threads;
 mod together;
 
 use polyblas::{Engine, Fallback, MatMut, MatRef, Pool, TensorMut, TensorRef};

@@ -31,17 +31,17 @@ fn simultaneous_threaded_calls_are_exact() {
     });
 }
 
-/// More shapes than the cache of primitives holds, so that callers evict what others are running.
+/// More primitives than the cache holds, so that callers evict what others are running.
 #[test]
 #[ignore = "needs oneDNN"]
 fn evicted_primitives_stay_right() {
-    let (reference, onednn, pool) = (only("reference", 1), only("onednn", 1), Pool::max([1, 2]));
+    let (reference, onednn, pool) = (only("reference", 1), only("onednn", 1), Pool::max([1, 64]));
     std::thread::scope(|scope| {
         for caller in 0..3 {
             let (reference, onednn) = (&reference, &onednn);
             scope.spawn(move || {
                 for step in 0..300 {
-                    let shape = [1, 3, 1, 2 + (step + 100 * caller) % 300];
+                    let shape = [1, 3, 1, 64 + (step + 100 * caller) % 300];
                     assert_eq!(
                         pooled(onednn, &pool, shape).unwrap(),
                         pooled(reference, &pool, shape).unwrap()
