@@ -36,8 +36,9 @@ impl Operand {
 /// Writes an operand, lends it and reads it back. Returns how many helpers worked on it.
 fn call(board: &Board, seats: usize) -> usize {
     let operand = Operand([10; 3].map(UnsafeCell::new));
-    board.share(seats, &|seat| assert_eq!(operand.add(seat, 1), 10, "seat {seat} twice"), || {});
-    assert_eq!(operand.add(0, 0), 11);
+    let work = |seat| assert_eq!(operand.add(seat, 1), 10, "seat {seat} twice");
+    let had_board = board.share(seats, &work, || {});
+    assert_eq!(operand.add(0, 0), 10 + u32::from(had_board));
     (1..3).filter(|&seat| operand.add(seat, 0) == 11).count()
 }
 

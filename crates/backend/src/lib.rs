@@ -33,6 +33,7 @@ mod packed;
 mod plan;
 mod stats;
 mod text;
+mod threads;
 mod view;
 
 pub use backend::{Backend, BackendInfo, Ops};
@@ -51,6 +52,9 @@ pub use op::{
 pub use packed::Packed;
 pub use plan::{Kernel, Plan, Planned, Speed};
 pub use stats::{FiniteStats, Stats};
+#[doc(hidden)]
+pub use threads::ThreadLimit;
+pub use threads::thread_limit;
 pub use view::{
     DeviceAddress, HostMut, HostRef, MatMut, MatRef, TensorMut, TensorRef, VecMut, VecRef, View,
     ViewMut,

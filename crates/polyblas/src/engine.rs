@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use polyblas_backend::{
-    Backend, Buffer, Call, Element, Error, Job, Memory, MemoryId, Operation, Result, Runner, Value,
+    Backend, Buffer, Call, Element, Error, Job, Memory, MemoryId, Operation, Result, Runner, ThreadLimit, Value,
 };
 
 use crate::observe::Observer;
@@ -18,6 +18,8 @@ use crate::{Counts, EngineBuilder, Explanation, Fallback};
 pub struct Engine {
     shared: Arc<Shared>,
     label: Option<Arc<str>>,
+    /// Only if it is below the engine's own count.
+    thread_limit: Option<NonZeroUsize>,
 }
 
 struct Shared {
@@ -50,7 +52,7 @@ impl Engine {
     ) -> Self {
         let shortcuts = shortcuts.filter(|_| observer.is_none());
         let shared = Shared { router, shortcuts, observer, threads, unavailable };
-        Self { shared: Arc::new(shared), label: None }
+        Self { shared: Arc::new(shared), label: None, thread_limit: None }
     }
 
     /// Runs a job by a short cut if it has one, and otherwise by its route.
@@ -74,7 +76,14 @@ impl Engine {
     /// [guard](crate::Guard)'s reports, on whichever thread they are made. It replaces this handle's label.
     #[must_use]
     pub fn labelled(&self, label: impl Into<Arc<str>>) -> Self {
-        Self { shared: Arc::clone(&self.shared), label: Some(label.into()) }
+        Self { label: Some(label.into()), ..self.clone() }
+    }
+
+    /// A handle of this engine whose calls use at most `threads` threads, and never more than it was built with. It
+    /// replaces this handle's count. It costs as little as a clone, and starts no thread.
+    #[must_use]
+    pub fn with_threads(&self, threads: NonZeroUsize) -> Self {
+        Self { thread_limit: (threads < self.shared.threads).then_some(threads), ..self.clone() }
     }
 
     /// The [label](Self::labelled) of this handle.
@@ -92,9 +101,9 @@ impl Engine {
         self.shared.unavailable.iter().map(|(name, error)| (name.as_str(), error))
     }
 
-    /// The most threads that one call on a built-in backend uses.
+    /// The most threads that one call through this handle uses on a built-in backend.
     pub fn threads(&self) -> usize {
-        self.shared.threads.get()
+        self.thread_limit.unwrap_or(self.shared.threads).get()
     }
 
     /// Its fallback policy.
@@ -119,6 +128,7 @@ impl Engine {
 
     /// The route of `call` on operands in `memory`: that of a [buffer](Buffer::memory), or `None` for the host's.
     pub fn explain_in(&self, call: &Call, memory: Option<MemoryId>) -> Explanation {
+        let _limit = self.thread_limit.map(ThreadLimit::new);
         Explanation::new(&self.shared.router, call, memory)
     }
 
@@ -147,6 +157,7 @@ impl Engine {
 impl Runner for Engine {
     #[inline(always)]
     fn run<O: Operation, T: Element>(&self, job: &mut Job<'_, O, T>) -> Result<O::Output<T>> {
+        let _limit = self.thread_limit.map(ThreadLimit::new);
         match &self.shared.observer {
             None => job.lower(&self.shared.router),
             Some(observer) => observer.run(&self.shared.router, self.label(), job),

@@ -33,10 +33,11 @@ pub(super) struct Board {
 
 impl Board {
     /// Offers up to `seats` seats, calls `invite`, and works. It then waits for those who took a seat, never for a
-    /// thread to wake, and runs nothing else meanwhile. If another caller has the board, it works alone.
-    pub fn share(&self, seats: usize, work: Work<'_>, invite: impl FnOnce()) {
+    /// thread to wake, and runs nothing else meanwhile. If another caller has the board, it returns false at once.
+    #[must_use]
+    pub fn share(&self, seats: usize, work: Work<'_>, invite: impl FnOnce()) -> bool {
         if self.in_use.0.swap(true, Acquire) {
-            return work(0);
+            return false;
         }
         let all_finished = self.finished.0.load(Relaxed).wrapping_add(seats);
         let _loan = Loan { board: self, all_finished };
@@ -44,6 +45,7 @@ impl Board {
         self.offer.0.seats.store(seats, Release);
         invite();
         work(0);
+        true
     }
 
     /// Takes a seat and works, if one is on offer. The work must not unwind, or its caller waits for ever.

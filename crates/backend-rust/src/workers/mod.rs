@@ -29,7 +29,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use polyblas_backend::{Error, ErrorKind, Result};
+use polyblas_backend::{Error, ErrorKind, Result, thread_limit};
 
 use self::float_mode::FloatMode;
 use self::own::OwnThreads;
@@ -97,7 +97,10 @@ impl Workers {
     /// How many threads to use for `work`, if one needs `per_thread` of it to be worth its hand-off.
     #[inline]
     pub fn threads_for(&self, work: usize, per_thread: usize) -> usize {
-        if work / 2 < per_thread { 1 } else { self.threads.get().min(work / per_thread) }
+        match work / 2 < per_thread {
+            true => 1,
+            false => self.threads.min(thread_limit()).get().min(work / per_thread),
+        }
     }
 
     /// Calls `task` with each index below `count`, on up to `threads` threads, and returns when all are done.

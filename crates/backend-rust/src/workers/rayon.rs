@@ -35,10 +35,12 @@ pub(super) fn share(helpers: usize, work: Work<'_>) {
                     invitations.board.help();
                 });
             }
-        });
+        })
     });
-    // The thread is ending.
-    shared.unwrap_or_else(|_| work(0));
+    // A thread that is ending has no board.
+    if shared != Ok(true) {
+        work(0);
+    }
 }
 
 #[test]

@@ -49,6 +49,30 @@ fn simultaneous_callers_each_get_all_their_tasks_run() {
 }
 
 #[test]
+fn simultaneous_callers_each_get_their_helpers() {
+    let (workers, meeting) = (workers(4), Barrier::new(4));
+    let meet = |_| {
+        meeting.wait();
+        Ok(())
+    };
+    for _ in 0..50 {
+        let both = thread::scope(|scope| {
+            [(); 2].map(|()| scope.spawn(|| workers.run(2, 2, meet))).map(|call| call.join())
+        });
+        assert!(both.iter().all(|call| matches!(call, Ok(Ok(())))));
+    }
+}
+
+#[test]
+fn a_call_keeps_to_its_thread_limit() {
+    let workers = workers(4);
+    let limit = polyblas_backend::ThreadLimit::new(NonZeroUsize::new(3).unwrap());
+    assert_eq!(workers.threads_for(1000, 1), 3);
+    drop(limit);
+    assert_eq!(workers.threads_for(1000, 1), 4);
+}
+
+#[test]
 fn inside_rayon_only_its_threads_work() {
     let (workers, pool) = (workers(8), pool(3));
     pool.broadcast(|_| each_task_runs_once(&workers));
