@@ -49,7 +49,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct EngineOptions {
-    /// Use these backends, of cuda, mkl, onednn, rust and reference [default: POLYBLAS_BACKENDS, or all that load]
+    /// Use these backends, of cuda, mkl, onednn, rust and reference; auto is the default route among them all [default: POLYBLAS_BACKENDS, or all that load]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub backends: Option<Vec<String>>,
     /// Threads for one call [default: POLYBLAS_THREADS, or one for each core]
@@ -93,6 +93,9 @@ pub struct Replay {
     /// Run only the N distinct calls that cost most in the log [default: all, or 500 of over 10000]
     #[arg(long, value_name = "N")]
     pub costliest: Option<NonZeroUsize>,
+    /// Write the fastest backend of each call to this file, for POLYBLAS_ROUTES
+    #[arg(long, value_name = "FILE")]
+    pub save_routes: Option<PathBuf>,
     #[command(flatten)]
     pub reading: LogOptions,
     #[command(flatten)]

@@ -6,6 +6,7 @@ use polyblas::{Call, Engine, EngineBuilder, Explanation};
 use crate::args::EngineOptions;
 use crate::failure::Failure;
 
+const AUTO: &str = "auto";
 const REFERENCE: &str = "reference";
 
 /// Whether the reference is among the backends when the user has listed none.
@@ -29,34 +30,58 @@ impl EngineOptions {
         builder
     }
 
-    /// One engine for each backend to compare, in which that backend comes first and falls back to the reference.
+    /// What there is to compare: each listed backend, or with no list each that loads.
     pub fn each(
         &self,
         builder: &EngineBuilder,
         reference: Reference,
-    ) -> Result<Vec<Engine>, Failure> {
-        let all = builder.clone().build()?;
-        let mut names: Vec<&str> = all.backends().map(Backend::name).collect();
-        let listed = (self.backends.as_ref().map(|names| names.join(",")))
-            .or_else(|| std::env::var("POLYBLAS_BACKENDS").ok())
-            .filter(|list| !list.trim().is_empty());
-        let keeps_reference = match listed {
-            Some(list) => list.split(',').any(|name| name.trim() == REFERENCE),
-            None => reference == Reference::Always || names == [REFERENCE],
+    ) -> Result<Vec<Contender>, Failure> {
+        let variable =
+            std::env::var("POLYBLAS_BACKENDS").ok().filter(|list| !list.trim().is_empty());
+        let list = self.backends.as_ref().map(|names| names.join(",")).or(variable);
+        let listed: Vec<&str> =
+            list.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+        let backends: Vec<&str> = listed.iter().copied().filter(|&name| name != AUTO).collect();
+        // Building one engine of them all checks the list, and finds what loads.
+        let all = match listed.len() - backends.len() {
+            2.. => return Err(Failure::input("auto is listed twice")),
+            1 if !backends.is_empty() => builder.clone().backends(backends),
+            _ => builder.clone(),
         };
-        names.retain(|name| *name != REFERENCE || keeps_reference);
-        let engine = |name| Ok(builder.clone().backends([name]).build()?);
-        names.into_iter().map(engine).collect()
+        let loaded = all.routes("").build()?;
+        let mut names = listed;
+        if names.is_empty() {
+            names.extend(loaded.backends().map(Backend::name));
+            if reference == Reference::IfAlone && names.len() > 1 {
+                names.retain(|&name| name != REFERENCE);
+            }
+        }
+        names.into_iter().map(|name| Contender::new(builder, name)).collect()
     }
 }
 
-/// The backend that one of [`EngineOptions::each`]'s engines stands for.
-pub fn first_backend(engine: &Engine) -> &dyn Backend {
-    let first = engine.backends().next();
-    first.expect("every engine has the reference")
+/// One backend, which falls back to the reference; or `auto`, the default among all of them.
+pub struct Contender {
+    pub name: String,
+    pub engine: Engine,
 }
 
-/// The route of `call` on operands that the engine has allocated.
-pub fn route(engine: &Engine, call: &Call) -> Explanation {
-    engine.explain_in(call, engine.memory().map(Memory::id))
+impl Contender {
+    pub fn new(builder: &EngineBuilder, name: &str) -> Result<Self, Failure> {
+        Ok(Self { name: name.to_owned(), engine: builder.clone().backends([name]).build()? })
+    }
+
+    /// The backend that it stands for, unless it is `auto`.
+    pub fn backend(&self) -> Option<&dyn Backend> {
+        self.engine.backends().find(|backend| backend.name() == self.name)
+    }
+
+    /// Where its operands are. Those of `auto` are the host's, since only there does the default choose.
+    pub fn memory(&self) -> Option<&dyn Memory> {
+        self.backend()?.memory()
+    }
+
+    pub fn route(&self, call: &Call) -> Explanation {
+        self.engine.explain_in(call, self.memory().map(Memory::id))
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use polyblas::Call;
 use polyblas::backend::Access;
 use polyblas::backend::exhaustive::Op;
-use polyblas::{Call, Engine};
 use polyblas_conformance::{Verdict, Workload};
 use serde::Serialize;
 
-use crate::engines::{first_backend, route};
+use crate::engines::Contender;
 use crate::failure::{Failure, Status};
 use crate::output::{Output, Progress, counted};
 
@@ -54,29 +54,35 @@ pub struct Comparison {
     pub measurements: Vec<Measurement>,
 }
 
-/// Measures each call on each engine, giving a call up to `call_budget` on each.
-pub fn compare(calls: Vec<Call>, engines: &[Engine], call_budget: Duration) -> Vec<Comparison> {
+/// Measures each call on each contender, giving a call up to `call_budget` on each.
+pub fn compare(
+    calls: Vec<Call>,
+    contenders: &[Contender],
+    call_budget: Duration,
+) -> Vec<Comparison> {
     let share = BUDGET.div_f64(calls.len().max(1) as f64);
     let budget = share.min(call_budget).max(MIN_CALL_BUDGET);
-    let progress = Progress::new(calls.len() * engines.len());
+    let progress = Progress::new(calls.len() * contenders.len());
     let new = |call| Comparison { call, measurements: Vec::new() };
     let mut comparisons: Vec<Comparison> = calls.into_iter().map(new).collect();
-    for (index, engine) in engines.iter().enumerate() {
-        let name = first_backend(engine).name();
+    for (index, contender) in contenders.iter().enumerate() {
+        let name = contender.name.as_str();
         for Comparison { call, measurements } in &mut comparisons {
             progress.start(format!("{name}: {call}"));
-            measurements.push(measure(call, engine, budget));
+            measurements.push(measure(call, contender, budget));
             progress.advance();
         }
-        if matches!(name, "mkl" | "onednn") && engine.threads() > 1 && index + 1 < engines.len() {
+        let ran_openmp = (contender.engine.counts().iter())
+            .any(|counts| counts.calls > 0 && matches!(&*counts.backend, "mkl" | "onednn"));
+        if ran_openmp && contender.engine.threads() > 1 && index + 1 < contenders.len() {
             std::thread::sleep(OPENMP_SPIN);
         }
     }
     comparisons
 }
 
-fn measure(call: &Call, engine: &Engine, budget: Duration) -> Measurement {
-    let route = route(engine, call);
+fn measure(call: &Call, contender: &Contender, budget: Duration) -> Measurement {
+    let (engine, route) = (&contender.engine, contender.route(call));
     let refusal = route.verdicts().next().filter(|_| route.is_fallback());
     let mut measurement = Measurement {
         ran_on: route.backend().map(str::to_owned),
@@ -85,7 +91,7 @@ fn measure(call: &Call, engine: &Engine, budget: Duration) -> Measurement {
         check: Check::Failed,
         problem: None,
     };
-    let measured = Workload::new(call, engine.memory()).and_then(|mut workload| {
+    let measured = Workload::new(call, contender.memory()).and_then(|mut workload| {
         // This run also warms the caches, the threads and any compiled kernel.
         (measurement.check, measurement.problem) = match workload.check(engine)? {
             Verdict::Right { compared, total } if compared < total => (Check::Sampled, None),
@@ -173,12 +179,12 @@ impl Rate {
 /// Names every wrong result and failed call, and fails if there is one.
 pub fn conclude<'a>(
     comparisons: impl Iterator<Item = &'a Comparison>,
-    engines: &[Engine],
+    contenders: &[Contender],
     out: &mut Output,
 ) -> Result<(), Failure> {
     let (mut wrong, mut failed) = (0, 0);
     for Comparison { call, measurements } in comparisons {
-        for (measurement, engine) in measurements.iter().zip(engines) {
+        for (measurement, contender) in measurements.iter().zip(contenders) {
             let Some(problem) = &measurement.problem else {
                 continue;
             };
@@ -187,7 +193,7 @@ pub fn conclude<'a>(
                 _ => (&mut failed, "failed"),
             };
             *count += 1;
-            let listed = first_backend(engine).name();
+            let listed = contender.name.as_str();
             let backend = measurement.ran_on.as_deref().unwrap_or(listed);
             out.complain(&format!("{backend} {verb} on `{call}`: {problem}"));
         }
@@ -202,7 +208,7 @@ pub fn conclude<'a>(
 #[cfg(test)]
 mod tests {
     use polyblas::backend::{Args, Backend, Kernel, Ops, Plan, Planned, Scal};
-    use polyblas::{Error, ErrorKind};
+    use polyblas::{Engine, Error, ErrorKind};
 
     use super::*;
 
@@ -270,14 +276,14 @@ mod tests {
             (Some(ErrorKind::ExecutionFailed), Check::Failed, Status::Other),
         ] {
             let builder = Engine::builder().register(Broken(fault));
-            let engines = [builder.backends(["broken"]).build().unwrap()];
+            let contenders = [Contender::new(&builder, "broken").unwrap()];
             let calls = ["scal f32 n=9 alpha=2", "copy f32 n=9"].map(|line| line.parse().unwrap());
-            let compared = compare(calls.into(), &engines, Duration::ZERO);
+            let compared = compare(calls.into(), &contenders, Duration::ZERO);
             let [scal, copy] = [0, 1].map(|at| &compared[at].measurements[0]);
             assert_eq!((scal.check, scal.ran_on.as_deref()), (check, Some("broken")));
             assert_eq!((copy.check, copy.ran_on.as_deref()), (Check::Ok, Some("reference")));
             assert_eq!(copy.fallback.as_deref(), Some("broken declined: it does not have this op"));
-            let ended = conclude(compared.iter(), &engines, &mut Output::new(false));
+            let ended = conclude(compared.iter(), &contenders, &mut Output::new(false));
             assert_eq!(ended.unwrap_err().status, status);
         }
     }

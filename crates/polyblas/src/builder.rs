@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use polyblas_backend::{Backend, ErrorKind, Result};
 
 use crate::env::{self, invalid};
 use crate::observe::{Inspector, Observer, Tracer};
+use crate::preference::{Candidates, Preferences};
 use crate::route::Router;
 use crate::{Engine, Fallback, Guard, Trace, builtin};
 
@@ -19,6 +21,7 @@ const MAX_THREADS: usize = 1024;
 pub struct EngineBuilder {
     list: Option<Vec<String>>,
     registered: Vec<Arc<dyn Backend>>,
+    routes: Option<PathBuf>,
     threads: Option<usize>,
     fallback: Option<Fallback>,
     trace: Option<Trace>,
@@ -30,11 +33,22 @@ pub struct EngineBuilder {
 impl EngineBuilder {
     /// Tries exactly these backends, in this order, and then the reference. Each of them must load.
     ///
-    /// With no list, the engine uses every backend that loads. It tries the one whose memory holds the operands, and
-    /// for the host's: registered ones, `mkl`, `onednn`, `rust`, `reference`. It passes over a plan that marks itself
-    /// slow if a later one does not.
+    /// With no list, or with `auto` alone, the engine uses every backend that loads. It tries the one whose memory
+    /// holds the operands, and for the host's: registered ones, `rust`, `mkl`, `onednn`, `reference`. On Intel's CPUs,
+    /// `mkl` comes before `rust` for large products. It passes over a plan that marks itself slow if a later one does
+    /// not.
     pub fn backends(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.list = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// With no list of backends, follows the routes that `polyblas replay --save-routes` wrote to `path`. An empty path
+    /// stands for none.
+    ///
+    /// A file that is missing or damaged is an error of [`build`](Self::build). Routes for another CPU or an absent
+    /// backend are passed over, with a notice on standard error.
+    pub fn routes(mut self, path: impl Into<PathBuf>) -> Self {
+        self.routes = Some(path.into());
         self
     }
 
@@ -79,8 +93,9 @@ impl EngineBuilder {
         self
     }
 
-    /// Takes what is not set here from `POLYBLAS_BACKENDS`, `POLYBLAS_THREADS`, `POLYBLAS_FALLBACK`, `POLYBLAS_TRACE`
-    /// and `POLYBLAS_GUARD`. The rust backend also reads `POLYBLAS_ISA`, which forces an instruction set.
+    /// Takes what is not set here from `POLYBLAS_BACKENDS`, `POLYBLAS_ROUTES`, `POLYBLAS_THREADS`,
+    /// `POLYBLAS_FALLBACK`, `POLYBLAS_TRACE` and `POLYBLAS_GUARD`. The rust backend also reads `POLYBLAS_ISA`, which
+    /// forces an instruction set.
     pub fn with_env(mut self) -> Self {
         self.reads_env = true;
         self
@@ -91,6 +106,9 @@ impl EngineBuilder {
         if self.reads_env {
             self.fill_from_env()?;
         }
+        if self.list.as_deref().is_some_and(|list| self.is_auto(list)) {
+            self.list = None;
+        }
         let threads = match self.threads {
             Some(threads) => checked_threads(threads)?,
             None => std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
@@ -99,7 +117,7 @@ impl EngineBuilder {
         require_distinct(&registered, "registered")?;
         let mut names = match &self.list {
             Some(list) => self.checked_list(list.iter().map(String::as_str).collect())?,
-            None => self.known_names(),
+            None => self.default_order(),
         };
         if self.is_drop_in && self.list.is_none() {
             names.retain(|&name| name != builtin::CUDA);
@@ -128,13 +146,19 @@ impl EngineBuilder {
         let guard = self.guard.unwrap_or_default();
         let inspector =
             (guard != Guard::Off).then(|| Inspector::new(guard, scanners(&backends, settings)));
-        let router = Router::new(backends, self.list.is_some(), self.fallback.unwrap_or_default());
+        let mut router =
+            Router::new(backends, self.list.is_some(), self.fallback.unwrap_or_default());
+        let built_in = |name| router.position(name).filter(|_| !registered.contains(&name));
+        let rust = built_in(builtin::RUST).filter(|&slot| Some(slot) == router.first_for_host());
+        if self.list.is_none() {
+            let routes = self.routes.as_deref().filter(|path| !path.as_os_str().is_empty());
+            let candidates = Candidates { rust, mkl: built_in(builtin::MKL) };
+            router.preferences = Preferences::new(&router.slots, candidates, routes)?;
+        }
         let trace = self.trace.unwrap_or_default();
         let tracer = Tracer::start(&trace, &router, threads.get(), guard)?;
         let observer = Observer::new(tracer, inspector);
-        let first = router.slots.first().map(|slot| slot.backend.name());
-        let starts_with_rust = first == Some(builtin::RUST) && !registered.contains(&builtin::RUST);
-        let shortcuts = builtin::shortcuts(settings).filter(|_| starts_with_rust);
+        let shortcuts = builtin::shortcuts(settings).zip(rust);
         Ok(Engine::from_parts(router, shortcuts, observer, threads, unavailable))
     }
 
@@ -144,6 +168,9 @@ impl EngineBuilder {
                 let names = self.checked_list(list.split(',').map(str::trim).collect())?;
                 Ok(names.into_iter().map(str::to_owned).collect())
             })?;
+        }
+        if self.routes.is_none() {
+            self.routes = std::env::var_os("POLYBLAS_ROUTES").map(PathBuf::from);
         }
         if self.threads.is_none() {
             self.threads =
@@ -168,8 +195,36 @@ impl EngineBuilder {
         registered.filter(|name| !builtin::NAMES.contains(name)).chain(builtin::NAMES).collect()
     }
 
+    /// The known names, with the built-in vendors after `rust`. A registered backend keeps the place of its name.
+    fn default_order(&self) -> Vec<&str> {
+        let mut names = self.known_names();
+        names.sort_by_key(|&name| {
+            let is_vendor =
+                [builtin::MKL, builtin::ONEDNN].contains(&name) && !self.is_registered(name);
+            (name == builtin::REFERENCE, is_vendor)
+        });
+        names
+    }
+
+    fn is_registered(&self, name: &str) -> bool {
+        self.registered.iter().any(|backend| backend.name() == name)
+    }
+
+    fn is_auto(&self, list: &[impl AsRef<str>]) -> bool {
+        matches!(list, [name] if name.as_ref() == builtin::AUTO)
+            && !self.is_registered(builtin::AUTO)
+    }
+
     fn checked_list<'a>(&self, list: Vec<&'a str>) -> Result<Vec<&'a str>> {
         let known = self.known_names();
+        if self.is_auto(&list) {
+            return Ok(list);
+        }
+        if list.contains(&builtin::AUTO) && !known.contains(&builtin::AUTO) {
+            return Err(invalid(
+                "auto chooses among all backends, so it cannot be listed with others",
+            ));
+        }
         if list.is_empty() {
             return Err(invalid(format_args!(
                 "the list of backends is empty: choose from {}",
@@ -215,6 +270,7 @@ impl fmt::Debug for EngineBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EngineBuilder")
             .field("backends", &self.list)
+            .field("routes", &self.routes)
             .field("threads", &self.threads)
             .field("fallback", &self.fallback)
             .field("trace", &self.trace)

@@ -9,11 +9,14 @@ use polyblas_reference::ReferenceBackend;
 use crate::shortcuts::Shortcuts;
 
 pub(crate) const CUDA: &str = "cuda";
+pub(crate) const MKL: &str = "mkl";
+pub(crate) const ONEDNN: &str = "onednn";
 pub(crate) const RUST: &str = "rust";
 pub(crate) const REFERENCE: &str = "reference";
 
-/// In the order of preference.
-pub(crate) const NAMES: [&str; 5] = [CUDA, "mkl", "onednn", RUST, REFERENCE];
+pub(crate) const NAMES: [&str; 5] = [CUDA, MKL, ONEDNN, RUST, REFERENCE];
+/// As a whole list, it stands for no list.
+pub(crate) const AUTO: &str = "auto";
 
 /// How built-in backends are loaded.
 #[derive(Clone, Copy)]
@@ -33,13 +36,13 @@ pub(crate) fn load(name: &str, settings: Settings) -> Result<Arc<dyn Backend>> {
         #[cfg(feature = "cuda")]
         CUDA => Arc::new(polyblas_cuda::CudaBackend::load()?),
         #[cfg(feature = "mkl")]
-        "mkl" if settings.shuns_static_mkl => {
+        MKL if settings.shuns_static_mkl => {
             Arc::new(polyblas_mkl::MklBackend::load_shared(threads)?)
         }
         #[cfg(feature = "mkl")]
-        "mkl" => Arc::new(polyblas_mkl::MklBackend::load(threads)?),
+        MKL => Arc::new(polyblas_mkl::MklBackend::load(threads)?),
         #[cfg(feature = "onednn")]
-        "onednn" => Arc::new(polyblas_onednn::OneDnnBackend::load(threads)?),
+        ONEDNN => Arc::new(polyblas_onednn::OneDnnBackend::load(threads)?),
         #[cfg(feature = "rust")]
         RUST => Arc::new(load_rust(settings)?),
         REFERENCE => Arc::new(ReferenceBackend),

@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use polyblas_backend::{
-    Backend, Buffer, Call, Element, Error, Job, Memory, MemoryId, Operation, Result, Runner, ThreadLimit, Value,
+    Backend, Buffer, Call, Element, Error, Job, Memory, MemoryId, Operation, Result, Runner,
+    ThreadLimit, Value,
 };
 
 use crate::observe::Observer;
@@ -24,8 +25,8 @@ pub struct Engine {
 
 struct Shared {
     router: Router,
-    /// Only if nothing watches the calls, and the first backend is the built-in `rust`, which declines none.
-    shortcuts: Option<Shortcuts>,
+    /// With the slot of the built-in `rust`, which declines no call: only if it is asked first, and nothing watches.
+    shortcuts: Option<(Shortcuts, usize)>,
     observer: Option<Box<Observer>>,
     threads: NonZeroUsize,
     unavailable: Vec<(String, Error)>,
@@ -45,7 +46,7 @@ impl Engine {
 
     pub(crate) fn from_parts(
         router: Router,
-        shortcuts: Option<Shortcuts>,
+        shortcuts: Option<(Shortcuts, usize)>,
         observer: Option<Box<Observer>>,
         threads: NonZeroUsize,
         unavailable: Vec<(String, Error)>,
@@ -62,10 +63,11 @@ impl Engine {
         mut job: Job<'_, O, T>,
     ) -> Result<O::Output<T>> {
         let Shared { router, shortcuts, .. } = &*self.shared;
-        if let (Some(shortcuts), Some(first)) = (shortcuts, router.slots.first())
+        if let Some((shortcuts, rust)) = shortcuts
+            && !router.preferences.may_be_recorded(job.op())
             && let Some(output) = O::run(shortcuts, job.args())
         {
-            first.counters.count_call(false);
+            router.slots[*rust].counters.count_call(false);
             return Ok(output);
         }
         // Moved, so that only this path writes the job to memory.
@@ -91,7 +93,7 @@ impl Engine {
         self.label.as_deref()
     }
 
-    /// Its backends, in the order in which it tries them.
+    /// Its backends, in the order in which it tries them by default.
     pub fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
         self.shared.router.slots.iter().map(|slot| &*slot.backend)
     }

@@ -37,6 +37,7 @@ pub struct Explanation {
     call: Call,
     lowered: Option<Call>,
     verdicts: Vec<(String, Verdict)>,
+    reason: Option<String>,
     kernel: Option<&'static str>,
     is_fallback: bool,
     bytes_transferred: u64,
@@ -65,7 +66,17 @@ impl Explanation {
                 }
             }
         }
-        Self { call: call.clone(), lowered, verdicts, kernel, is_fallback, bytes_transferred }
+        let on_host = lowered.as_ref().filter(|_| memory.is_none());
+        let reason = on_host.and_then(|call| router.preferences.reason(call, &router.slots));
+        Self {
+            call: call.clone(),
+            lowered,
+            verdicts,
+            reason,
+            kernel,
+            is_fallback,
+            bytes_transferred,
+        }
     }
 
     /// What the call comes down to: usually itself, a scal or fill for a gemm with `k = 0` or `alpha = 0`, and `None`
@@ -77,6 +88,12 @@ impl Explanation {
     /// The backend that runs it. There is none if the call would fail, or has nothing to compute.
     pub fn backend(&self) -> Option<&str> {
         self.verdicts().find(|(_, verdict)| *verdict == Verdict::Runs).map(|(name, _)| name)
+    }
+
+    /// Why an engine with no list asks the backends in this order, for people to read. There is none if it has no
+    /// choice.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
     }
 
     /// The kernel that its backend has chosen, if that has several. The names may change between releases.
@@ -121,6 +138,6 @@ impl fmt::Display for Explanation {
         if self.backend().is_none() {
             f.write_str("\n  no backend may run it")?;
         }
-        Ok(())
+        self.reason().map_or(Ok(()), |reason| write!(f, "\n  why: {reason}"))
     }
 }

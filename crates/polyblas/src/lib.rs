@@ -17,7 +17,8 @@
 //! - Every backend keeps one contract, so the [`Engine`] is free to choose. What one declines falls back to the next,
 //!   and [`Engine::explain`] says why. That happens while planning: an error while running is final.
 //! - The engine has no cache and no lock. It asks the backends on every call, which costs a few nanoseconds. Where
-//!   `rust` is the first, calls that take no longer than that go straight to its kernels.
+//!   `rust` is the first on the host, calls that take no longer than that go straight to its kernels.
+//! - The route depends on the call, the CPU and the settings alone, never on a timing, so results repeat.
 //! - The [`Trace`] and the [`Guard`] watch every call, whichever backend runs it. With both off they cost one branch.
 //! - Cargo features choose the backends: `rust` (the default), `mkl`, `mkl-static`, `onednn` and `cuda`. Vendor
 //!   libraries load at run time, so one binary starts with or without them. The `reference` backend is always there.
@@ -26,11 +27,13 @@
 mod builder;
 mod builtin;
 mod counts;
+mod cpu;
 mod engine;
 mod env;
 mod explain;
 mod observe;
 mod ops;
+mod preference;
 mod route;
 mod shortcuts;
 
@@ -57,4 +60,6 @@ pub use polyblas_mkl as mkl;
 pub use polyblas_onednn as onednn;
 #[cfg(feature = "rust")]
 pub use polyblas_rust as rust;
+#[doc(hidden)]
+pub use preference::RoutesFile;
 pub use route::Fallback;

@@ -11,6 +11,7 @@ use polyblas_backend::{
 
 use crate::counts::Counters;
 use crate::env::invalid;
+use crate::preference::{Preferences, Preferred};
 use crate::{Verdict, builtin};
 
 /// What happens to an op that its backend declines.
@@ -76,6 +77,8 @@ pub(crate) struct Router {
     pub slots: Box<[Slot]>,
     is_listed: bool,
     pub fallback: Fallback,
+    /// There are none with a list.
+    pub preferences: Preferences,
 }
 
 impl Router {
@@ -94,7 +97,16 @@ impl Router {
             counters: Counters::default(),
             backend,
         });
-        Self { slots: slots.collect(), is_listed, fallback }
+        Self { slots: slots.collect(), is_listed, fallback, preferences: Preferences::default() }
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.backend.name() == name)
+    }
+
+    /// The first slot in the order that may get the host's operands.
+    pub fn first_for_host(&self) -> Option<usize> {
+        self.slots.iter().position(|slot| self.is_listed || slot.memory.is_none())
     }
 
     pub fn is_fallback(&self, slot: &Slot, reach: Reach) -> bool {
@@ -121,13 +133,19 @@ impl Router {
     pub fn verdicts(&self, call: &Call, memory: Option<MemoryId>) -> Vec<(&Slot, Verdict)> {
         let mut verdicts: Vec<(&Slot, Verdict)> = Vec::new();
         let mut first_slow = None;
-        let is_in_place = |index: usize| self.slots[index].memory == memory;
-        for slot in &self.slots {
+        let preferred = self.preferences.of(call).filter(|_| memory.is_none());
+        let others = (0..self.slots.len())
+            .filter(|&index| preferred.is_none_or(|first| first.slot != index));
+        for Preferred { slot, is_recorded } in
+            preferred.into_iter().chain(others.map(Preferred::by_order))
+        {
+            let (slot, takes_slow) = (&self.slots[slot], self.is_listed || is_recorded);
+            let is_in_place = |index: usize| verdicts[index].0.memory == memory;
             let verdict = match self.reach(slot, memory) {
                 // A slow plan in place beats a transfer.
                 Ok(Reach::ByTransfer) if first_slow.is_some_and(is_in_place) => break,
-                Ok(Reach::ByTransfer) => self.verdict(call.staged().plan(&*slot.backend)),
-                Ok(Reach::InPlace) => self.verdict(call.plan(&*slot.backend)),
+                Ok(Reach::ByTransfer) => verdict(call.staged().plan(&*slot.backend), takes_slow),
+                Ok(Reach::InPlace) => verdict(call.plan(&*slot.backend), takes_slow),
                 Err(verdict) => verdict,
             };
             verdicts.push((slot, verdict));
@@ -144,35 +162,38 @@ impl Router {
         verdicts
     }
 
-    fn verdict(&self, planned: Result<Speed, Decline>) -> Verdict {
-        match planned {
-            Ok(speed) if self.accepts(speed) => Verdict::Runs,
-            Ok(_) => Verdict::Slow,
-            Err(decline) => Verdict::Declined(decline),
-        }
-    }
-
-    #[inline]
-    fn accepts(&self, speed: Speed) -> bool {
-        speed == Speed::Normal || self.is_listed
-    }
-
     /// Runs the job on `slot`, which has its operands in place, unless that declines or is passed over.
     #[inline(always)]
     fn try_in_place<O: Operation, T: Element>(
         &self,
         slot: &Slot,
+        takes_slow: bool,
         job: &mut Job<'_, O, T>,
     ) -> Option<Result<O::Output<T>>> {
         let args = job.args();
         // By reference: moving a plan that was just written stalls the core.
         match &args.op().plan(&*slot.backend) {
-            Ok(plan) if self.accepts(plan.speed()) => {
+            Ok(plan) if takes_slow || plan.speed() == Speed::Normal => {
                 slot.counters.count_call(slot.is_fallback);
                 Some(plan.run(args))
             }
             _ => None,
         }
+    }
+
+    /// Tries the backend that is preferred for this job, if there is one, and then all in their order.
+    #[inline(never)]
+    fn run_preferred<O: Operation, T: Element>(
+        &self,
+        job: &mut Job<'_, O, T>,
+    ) -> Result<O::Output<T>> {
+        if let Some(Preferred { slot, is_recorded }) = self.preferences.of(&job.call())
+            && self.reach(&self.slots[slot], job.memory()) == Ok(Reach::InPlace)
+            && let Some(result) = self.try_in_place(&self.slots[slot], is_recorded, job)
+        {
+            return result;
+        }
+        self.run_after(0, job)
     }
 
     /// Tries the backends after the first `asked`, and allocates nothing if one accepts the operands in place.
@@ -188,7 +209,7 @@ impl Router {
                 Ok(Reach::ByTransfer) => break,
                 Err(_) => continue,
             }
-            if let Some(result) = self.try_in_place(slot, job) {
+            if let Some(result) = self.try_in_place(slot, self.is_listed, job) {
                 return result;
             }
         }
@@ -228,6 +249,14 @@ impl Router {
     }
 }
 
+fn verdict(planned: Result<Speed, Decline>, takes_slow: bool) -> Verdict {
+    match planned {
+        Ok(speed) if takes_slow || speed == Speed::Normal => Verdict::Runs,
+        Ok(_) => Verdict::Slow,
+        Err(decline) => Verdict::Declined(decline),
+    }
+}
+
 /// The bytes that staging moves: inputs one way, and outputs back.
 pub(crate) fn transferred_bytes(operands: &[Operand]) -> u64 {
     let moved = |operand: &Operand| {
@@ -242,10 +271,13 @@ impl Runner for Router {
     #[inline(always)]
     fn run<O: Operation, T: Element>(&self, job: &mut Job<'_, O, T>) -> Result<O::Output<T>> {
         match self.slots.first() {
-            Some(first) if first.memory == job.memory() => match self.try_in_place(first, job) {
-                Some(result) => result,
-                None => self.run_after(1, job),
-            },
+            _ if self.preferences.may_divert(job.op()) => self.run_preferred(job),
+            Some(first) if first.memory == job.memory() => {
+                match self.try_in_place(first, self.is_listed, job) {
+                    Some(result) => result,
+                    None => self.run_after(1, job),
+                }
+            }
             _ => self.run_after(0, job),
         }
     }

@@ -47,8 +47,8 @@ pub fn run(args: &Bench, out: &mut Output) -> Result<(), Failure> {
             distinct.push(call.clone());
         }
     }
-    let engines = args.engine.each(&args.engine.builder(), Reference::IfAlone)?;
-    timings::introduce(&engines, out);
+    let contenders = args.engine.each(&args.engine.builder(), Reference::IfAlone)?;
+    timings::introduce(&contenders, out);
     out.flush();
 
     let row = |comparison: measure::Comparison| Row {
@@ -56,12 +56,12 @@ pub fn run(args: &Bench, out: &mut Output) -> Result<(), Failure> {
         comparison,
         logged: None,
     };
-    let comparisons = measure::compare(distinct, &engines, CALL_BUDGET);
+    let comparisons = measure::compare(distinct, &contenders, CALL_BUDGET);
     let rows: Vec<Row> = comparisons.into_iter().map(row).collect();
-    timings::show(&rows, &engines, None, out);
-    out.notes("Fallbacks", &timings::fallbacks(&rows, &engines));
+    timings::show(&rows, &contenders, None, out);
+    out.notes("Fallbacks", &timings::fallbacks(&rows, &contenders));
     out.notes("Notes", &timings::remarks(true));
-    measure::conclude(rows.iter().map(|row| &row.comparison), &engines, out)
+    measure::conclude(rows.iter().map(|row| &row.comparison), &contenders, out)
 }
 
 #[cfg(test)]

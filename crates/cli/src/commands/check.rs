@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::Source;
 use crate::args::Check;
-use crate::engines::{Reference, first_backend};
+use crate::engines::Reference;
 use crate::failure::{Failure, Status};
 use crate::limits::Limits;
 use crate::output::{Output, Progress, counted};
@@ -74,11 +74,23 @@ impl<'a> Verdicts<'a> {
 }
 
 pub fn run(args: &Check, out: &mut Output) -> Result<(), Failure> {
-    let engines = args.engine.each(&args.engine.builder(), Reference::Always)?;
-    let suites = suites(args, first_backend(&engines[0]))?;
+    let contenders = args.engine.each(&args.engine.builder(), Reference::Always)?;
+    let mut backends: Vec<&dyn Backend> = Vec::new();
+    for contender in &contenders {
+        // `auto` is right if every backend that it may choose is.
+        for backend in contender
+            .backend()
+            .map_or_else(|| contender.engine.backends().collect(), |own| vec![own])
+        {
+            if backends.iter().all(|known| known.name() != backend.name()) {
+                backends.push(backend);
+            }
+        }
+    }
+    let suites = suites(args, backends[0])?;
     let (mut wrong, mut unjudged) = (Vec::new(), 0);
-    let backends = || engines.iter().map(first_backend);
-    let runs = suites.iter().flat_map(|suite| backends().map(move |backend| (suite, backend)));
+    let runs =
+        suites.iter().flat_map(|suite| backends.iter().map(move |&backend| (suite, backend)));
     for (index, (suite, backend)) in runs.enumerate() {
         let progress = Progress::new(0);
         progress.start(backend.name().to_owned());

@@ -1,11 +1,10 @@
 //! `polyblas explain`
 
-use polyblas::backend::{Access, Op};
+use polyblas::backend::{Access, Memory, Op};
 use polyblas::{Call, Verdict};
 use serde::Serialize;
 
 use crate::args::Explain;
-use crate::engines::route;
 use crate::failure::{Failure, Status};
 use crate::output::Output;
 
@@ -16,6 +15,7 @@ struct Route<'a> {
     output_shape: Option<Vec<usize>>,
     ran_on: Option<&'a str>,
     kernel: Option<&'a str>,
+    reason: Option<&'a str>,
     fallback: bool,
     bytes_transferred: u64,
     route: Vec<Step<'a>>,
@@ -37,7 +37,7 @@ pub fn run(args: &Explain, out: &mut Output) -> Result<(), Failure> {
     let engine = builder.build()?;
     let mut ended = Ok(());
     for call in &calls {
-        let route = route(&engine, call);
+        let route = engine.explain_in(call, engine.memory().map(Memory::id));
         let output_shape = pooled_shape(call);
         out.line(&route);
         if let Some(kernel) = route.kernel() {
@@ -53,6 +53,7 @@ pub fn run(args: &Explain, out: &mut Output) -> Result<(), Failure> {
             output_shape,
             ran_on: route.backend(),
             kernel: route.kernel(),
+            reason: route.reason(),
             fallback: route.is_fallback(),
             bytes_transferred: route.bytes_transferred(),
             route: route.verdicts().map(step).collect(),

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use polyblas::Engine;
 use serde::Serialize;
 
 use super::backends::describe;
 use super::replay::coverage::Coverage;
-use crate::engines::first_backend;
+use crate::engines::Contender;
 use crate::measure::{Check, Comparison, Measurement, Rate};
 use crate::output::{Align, Output, Table, counted, units};
 
@@ -28,7 +27,7 @@ pub struct Logged {
 }
 
 impl Row {
-    /// The time of all its calls on the engine at `index`.
+    /// The time of all its calls on the contender at `index`.
     pub fn total_seconds(&self, index: usize) -> Option<f64> {
         Some(self.comparison.measurements[index].seconds? * self.calls as f64)
     }
@@ -57,14 +56,24 @@ struct Timing<'a> {
     log: Option<&'a Coverage>,
 }
 
-pub fn introduce(engines: &[Engine], out: &mut Output) {
-    for backend in engines.iter().map(first_backend) {
-        out.paragraph(&format!("{}: ", backend.name()), &describe(backend));
+pub fn introduce(contenders: &[Contender], out: &mut Output) {
+    for contender in contenders {
+        let choice = || {
+            let on_host = contender.engine.backends().filter(|backend| backend.memory().is_none());
+            format!(
+                "the default route among {}",
+                on_host.map(|backend| backend.name()).collect::<Vec<_>>().join(", ")
+            )
+        };
+        out.paragraph(
+            &format!("{}: ", contender.name),
+            &contender.backend().map_or_else(choice, describe),
+        );
     }
 }
 
 /// In JSON, the first object carries `log`: an object of its own would break readers that expect an op on each line.
-pub fn show(rows: &[Row], engines: &[Engine], mut log: Option<&Coverage>, out: &mut Output) {
+pub fn show(rows: &[Row], contenders: &[Contender], mut log: Option<&Coverage>, out: &mut Output) {
     let mut table = Table::new(&[
         ("op", Align::Left),
         ("calls", Align::Right),
@@ -77,9 +86,9 @@ pub fn show(rows: &[Row], engines: &[Engine], mut log: Option<&Coverage>, out: &
     ]);
     for row in rows {
         let op = row.comparison.call.to_string();
-        for (index, engine) in engines.iter().enumerate() {
+        for (index, contender) in contenders.iter().enumerate() {
             let measurement = &row.comparison.measurements[index];
-            let backend = first_backend(engine).name();
+            let backend = contender.name.as_str();
             let rate =
                 (measurement.seconds).and_then(|seconds| Rate::of(&row.comparison.call, seconds));
             let (gflops, gigabytes_per_second) = match rate {
@@ -95,7 +104,7 @@ pub fn show(rows: &[Row], engines: &[Engine], mut log: Option<&Coverage>, out: &
                 seconds: measurement.seconds,
                 gflops,
                 gigabytes_per_second,
-                threads: engine.threads(),
+                threads: contender.engine.threads(),
                 check: measurement.check,
                 problem: measurement.problem.as_deref(),
                 fallback: measurement.fallback.as_deref(),
@@ -145,10 +154,10 @@ fn check_cell(check: Check) -> &'static str {
 }
 
 /// Each reason for a fallback, with the number of calls.
-pub fn fallbacks(rows: &[Row], engines: &[Engine]) -> Vec<String> {
+pub fn fallbacks(rows: &[Row], contenders: &[Contender]) -> Vec<String> {
     let mut reasons = BTreeMap::new();
     for (index, row) in
-        (0..engines.len()).flat_map(|index| rows.iter().map(move |row| (index, row)))
+        (0..contenders.len()).flat_map(|index| rows.iter().map(move |row| (index, row)))
     {
         let measurement = &row.comparison.measurements[index];
         if let (Some(reason), Some(ran_on)) = (&measurement.fallback, &measurement.ran_on) {
@@ -157,7 +166,7 @@ pub fn fallbacks(rows: &[Row], engines: &[Engine]) -> Vec<String> {
         }
     }
     let line = |((index, reason, ran_on), calls): ((usize, _, _), _)| {
-        let transfers = match engines[index].memory() {
+        let transfers = match contenders[index].memory() {
             Some(_) => ", timed with the transfers",
             None => "",
         };

@@ -6,6 +6,7 @@ mod crash;
 mod inspect;
 mod ops;
 mod replay;
+mod routes;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

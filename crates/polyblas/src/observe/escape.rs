@@ -19,7 +19,7 @@ pub(super) fn is_escaped(character: char) -> bool {
 }
 
 /// Shows text with JSON's escapes for the characters that [`is_escaped`] names.
-pub(super) struct Escaped<'a>(pub &'a str);
+pub(crate) struct Escaped<'a>(pub &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

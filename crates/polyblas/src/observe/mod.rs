@@ -12,9 +12,11 @@ mod trace;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use escape::Escaped;
 pub use finding::{NonFinite, Origin};
 pub use guard::Guard;
 pub(crate) use guard::Inspector;
+pub(crate) use output::print;
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{
     Call, DType, Element, Job, MemoryId, Operation, Outcome, Result, TensorRef, bf16, f16,

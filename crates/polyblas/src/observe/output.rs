@@ -23,7 +23,7 @@ pub(super) fn standard_error() -> io::Result<File> {
 }
 
 /// Prints a line to standard error. If that fails, there is nobody left to tell.
-pub(super) fn print(message: impl Display) {
+pub(crate) fn print(message: impl Display) {
     let line = format!("polyblas: {message}\n");
     let _ = match cfg!(any(unix, windows)) {
         true => standard_error().and_then(|file| write(&file, &line)),

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +13,7 @@ use polyblas_backend::{Error, Result};
 use super::escape::{self, Escaped};
 use super::{Context, Guard, Report, output};
 use crate::Verdict;
+use crate::cpu::Cpu;
 use crate::env::invalid;
 use crate::route::Router;
 
@@ -96,7 +97,7 @@ impl Tracer {
             .field("format", FORMAT)
             .field("pid", process::id())
             .field("version", env!("CARGO_PKG_VERSION"))
-            .text("cpu", &cpu_name())
+            .text("cpu", Cpu::of_host().name())
             .field("threads", threads)
             .field("fallback", router.fallback)
             .field("guard", guard)
@@ -274,13 +275,6 @@ fn with_process_id(pattern: &Path) -> PathBuf {
             .map(|part| part.to_str().map_or_else(|| part.to_owned(), expand))
             .collect(),
     }
-}
-
-fn cpu_name() -> String {
-    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let mut fields = cpus.lines().filter_map(|line| line.split_once(':'));
-    let model = fields.find(|(key, _)| key.trim() == "model name");
-    model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned()
 }
 
 /// The id that a debugger or a core dump shows.

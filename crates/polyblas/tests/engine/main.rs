@@ -6,6 +6,7 @@ mod arrays;
 mod device;
 mod mocks;
 mod ops;
+mod routes;
 mod routing;
 mod settings;
 #[cfg(feature = "rust")]

@@ -31,21 +31,22 @@ fn full_rounding_falls_back_and_says_why() {
 
 #[test]
 #[ignore = "needs MKL and oneDNN"]
-fn with_no_list_slow_plans_go_to_the_rust_backend() {
+fn with_no_list_only_large_products_on_intel_leave_the_rust_backend() {
     let engine = Engine::builder().build().unwrap();
+    let is_intel = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("GenuineIntel");
+    let large = if is_intel { "mkl" } else { "rust" };
     for (line, backend) in [
-        ("gemm f32 m=256 n=256 k=256", "mkl"),
-        ("gemm f64 m=256 n=256 k=256 b=t beta=1", "mkl"),
+        ("gemm f32 m=900 n=900 k=900", large),
+        ("gemm f64 m=900 n=900 k=900 b=t beta=1", large),
         ("gemm f32 m=8 n=8 k=8", "rust"),
-        ("gemm f32 m=256 n=256 k=256 a=-256,1", "rust"),
-        ("gemm f32 m=256 n=256 k=256 b=packed", "rust"),
+        ("gemm f32 m=900 n=900 k=900 a=-900,1", "rust"),
+        ("gemm f32 m=900 n=900 k=900 b=packed", "rust"),
         ("scal f32 n=64", "rust"),
         ("copy f32 m=2048 n=2048 x=t", "rust"),
-        ("pool f32 avg_exclude_pad shape=1x64x56x56 kernel=2x2 layout=nhwc", "onednn"),
-        ("pool f32 max shape=1x64x56x56 kernel=2x2 layout=nhwc", "rust"),
+        ("pool f32 avg_exclude_pad shape=1x64x56x56 kernel=2x2 layout=nhwc", "rust"),
     ] {
         let explanation = engine.explain(&line.parse().unwrap());
         assert_eq!(explanation.backend(), Some(backend), "{explanation}");
-        assert!(!explanation.is_fallback(), "{explanation}");
+        assert!(!explanation.is_fallback() && explanation.reason().is_some(), "{explanation}");
     }
 }

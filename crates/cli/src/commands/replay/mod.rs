@@ -1,16 +1,17 @@
 //! `polyblas replay`
 
 pub(super) mod coverage;
+mod routes;
 
 use std::time::Duration;
 
 use coverage::Coverage;
-use polyblas::{Engine, Guard, Trace};
+use polyblas::{Guard, Trace};
 
 use super::Source;
 use super::timings::{self, Logged, Row};
 use crate::args::{LogOptions, Replay};
-use crate::engines::{Reference, first_backend};
+use crate::engines::{Contender, Reference};
 use crate::failure::Failure;
 use crate::limits::Limits;
 use crate::logs::{self, Group, Log, Unfinished};
@@ -27,6 +28,7 @@ const DEFAULT_TOP: usize = 20;
 const MAX_UNFINISHED_SHOWN: usize = 64;
 
 pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
+    args.save_routes.as_deref().map_or(Ok(()), routes::admit)?;
     let Source { name, reader } = Source::open(&args.log)?;
     let LogOptions { skip_malformed, max_line, max_distinct } = args.reading;
     let long_log = if max_distinct.is_some() { usize::MAX } else { LONG_LOG };
@@ -56,28 +58,35 @@ pub fn run(args: &Replay, out: &mut Output) -> Result<(), Failure> {
         // POLYBLAS_TRACE is probably still set, and names this very file.
         builder = builder.trace(Trace::Off).guard(Guard::Off);
     }
-    let engines = args.engine.each(&builder, Reference::IfAlone)?;
-    timings::introduce(&engines, out);
+    if args.save_routes.is_some() {
+        // Likewise POLYBLAS_ROUTES may name the file that is yet to be written.
+        builder = builder.routes("");
+    }
+    let contenders = args.engine.each(&builder, Reference::IfAlone)?;
+    timings::introduce(&contenders, out);
     out.flush();
 
     let distinct = groups.iter().map(|group| group.call.clone()).collect();
-    let comparisons = measure::compare(distinct, &engines, budget);
+    let comparisons = measure::compare(distinct, &contenders, budget);
     let mut rows: Vec<Row> = comparisons.into_iter().zip(groups).map(row).collect();
     let cost = |row: &Row| row.total_seconds(0).unwrap_or(f64::INFINITY);
     rows.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
 
     let default_top = if out.is_json() { rows.len() } else { DEFAULT_TOP };
     let top = args.top.map_or(default_top, usize::from).min(rows.len());
-    timings::show(&rows[..top], &engines, Some(&coverage), out);
+    timings::show(&rows[..top], &contenders, Some(&coverage), out);
     if top < rows.len() {
         let rest = counted((rows.len() - top) as u64, "cheaper distinct call");
         out.line(format_args!("and {rest}, which --top {} shows", rows.len()));
     }
-    show_totals(&rows, &engines, &coverage, out);
-    out.notes("Fallbacks", &timings::fallbacks(&rows, &engines));
+    show_totals(&rows, &contenders, &coverage, out);
+    out.notes("Fallbacks", &timings::fallbacks(&rows, &contenders));
     coverage.show(cheaper.len(), out);
-    out.notes("Notes", &notes(&log, &engines));
-    measure::conclude(rows.iter().map(|row| &row.comparison), &engines, out)
+    out.notes("Notes", &notes(&log, &contenders));
+    if let Some(path) = &args.save_routes {
+        routes::save(path, &rows, &contenders, out)?;
+    }
+    measure::conclude(rows.iter().map(|row| &row.comparison), &contenders, out)
 }
 
 fn row((comparison, group): (Comparison, &Group)) -> Row {
@@ -125,12 +134,12 @@ struct Total<'a> {
 }
 
 impl<'a> Total<'a> {
-    fn new(rows: &[Row], index: usize, engine: &'a Engine) -> Self {
+    fn new(rows: &[Row], index: usize, contender: &'a Contender) -> Self {
         let measured = || rows.iter().map(|row| (row, &row.comparison.measurements[index]));
         let count = |check| measured().filter(|(_, one)| one.check == check).count() as u64;
         let fallen = measured().filter(|(_, one)| one.fallback.is_some());
         Self {
-            backend: first_backend(engine).name(),
+            backend: contender.name.as_str(),
             seconds: rows.iter().filter_map(|row| row.total_seconds(index)).sum(),
             fallbacks: total(fallen.map(|(row, _)| row.calls)),
             checks: [
@@ -156,10 +165,10 @@ impl<'a> Total<'a> {
     }
 }
 
-fn show_totals(rows: &[Row], engines: &[Engine], coverage: &Coverage, out: &mut Output) {
-    let totals = engines.iter().enumerate();
+fn show_totals(rows: &[Row], contenders: &[Contender], coverage: &Coverage, out: &mut Output) {
+    let totals = contenders.iter().enumerate();
     let totals: Vec<Total<'_>> =
-        totals.map(|(index, engine)| Total::new(rows, index, engine)).collect();
+        totals.map(|(index, contender)| Total::new(rows, index, contender)).collect();
     let sound = totals.iter().filter(|total| total.is_sound());
     let fastest =
         (sound.min_by(|a, b| a.seconds.total_cmp(&b.seconds))).filter(|_| totals.len() > 1);
@@ -202,11 +211,12 @@ fn show_totals(rows: &[Row], engines: &[Engine], coverage: &Coverage, out: &mut 
     out.table(&table);
 }
 
-fn notes(log: &Log, engines: &[Engine]) -> Vec<String> {
+fn notes(log: &Log, contenders: &[Contender]) -> Vec<String> {
     let mut notes = log.warnings.clone();
     let noted = log.tally.notes.0.iter();
     notes.extend(noted.map(|(note, logged)| format!("{note} ({})", counted(logged.calls, "call"))));
-    if let (Some(logged), Some(engine)) = (&log.tally.threads, engines.first()) {
+    if let (Some(logged), Some(Contender { engine, .. })) = (&log.tally.threads, contenders.first())
+    {
         let (least, most) = (u64::from(*logged.start()), u64::from(*logged.end()));
         let from = if least < most { format!("{least} to ") } else { String::new() };
         notes.push(format!(
