@@ -60,14 +60,30 @@ fn to_f64<T: Element>(value: T) -> f64 {
     value.widen().into()
 }
 
-/// A sum that carries its own rounding error along (Neumaier), so its accuracy does not depend on its length.
+/// A sum that carries its own rounding error along (Knuth's two-sum), so its accuracy does not depend on its length.
+#[derive(Default)]
+struct CompensatedSum {
+    sum: f64,
+    lost: f64,
+}
+
+impl CompensatedSum {
+    #[inline]
+    fn add(&mut self, term: f64) {
+        let next = self.sum + term;
+        let taken = next - self.sum;
+        self.lost += (self.sum - (next - taken)) + (term - taken);
+        self.sum = next;
+    }
+
+    #[inline]
+    fn total(&self) -> f64 {
+        if self.lost.is_finite() { self.sum + self.lost } else { self.sum }
+    }
+}
+
 fn compensated_sum(terms: impl Iterator<Item = f64>) -> f64 {
-    let (sum, lost) = terms.fold((0.0f64, 0.0), |(sum, lost), term| {
-        let next = sum + term;
-        (
-            next,
-            lost + if sum.abs() >= term.abs() { (sum - next) + term } else { (term - next) + sum },
-        )
-    });
-    if sum.is_finite() { sum + lost } else { sum }
+    let mut sum = CompensatedSum::default();
+    terms.for_each(|term| sum.add(term));
+    sum.total()
 }

@@ -1,6 +1,6 @@
 //! Pooling, on tensors seen as `[N, C, D, H, W]`.
 
-use std::array::from_fn;
+use std::hint::select_unpredictable;
 
 use polyblas_backend::exhaustive::{PoolKind, Saved};
 use polyblas_backend::{
@@ -8,18 +8,32 @@ use polyblas_backend::{
     PoolGeometry, PoolIndex, Result, Scalar, Taps, TensorLayout, TensorMut, TensorRef,
 };
 
-use crate::{Loops, compensated_sum, indices, to_f64};
+use crate::{CompensatedSum, Loops, indices, to_f64};
 
 type Index = [usize; 5];
 type Input<'a, T> = HostRef<'a, T, TensorLayout>;
 
-/// Every index of a tensor, in row-major order.
-fn all_indices(layout: &TensorLayout) -> impl Iterator<Item = Index> + use<> {
-    let layout = layout.ncdhw();
-    let [batch, channels, depth, height, width] = from_fn(|axis| layout.shape()[axis]);
-    indices([1, batch, channels]).flat_map(move |[_, n, c]| {
-        indices([depth, height, width]).map(move |[d, h, w]| [n, c, d, h, w])
-    })
+/// Every `[n, c]` of a tensor.
+fn planes(layout: &TensorLayout) -> impl Iterator<Item = [usize; 2]> + use<> {
+    indices([1, layout.shape()[0], layout.shape()[1]]).map(|[_, n, c]| [n, c])
+}
+
+/// Visits the windows of one plane, in row-major order.
+#[inline(always)]
+fn each_window(geometry: &PoolGeometry, [n, c]: [usize; 2], mut visit: impl FnMut(&Window<'_>)) {
+    let [depth, height, width] = geometry.dhw();
+    for d in 0..depth.output {
+        for h in 0..height.output {
+            let (deep, high) = (depth.taps(d), height.taps(h));
+            for w in 0..width.output {
+                visit(&Window {
+                    geometry,
+                    output: [n, c, d, h, w],
+                    taps: [deep, high, width.taps(w)],
+                });
+            }
+        }
+    }
 }
 
 /// The window of one output element.
@@ -29,32 +43,51 @@ struct Window<'a> {
     taps: [Taps; 3],
 }
 
-impl<'a> Window<'a> {
-    fn new(geometry: &'a PoolGeometry, output: Index) -> Self {
-        Self { geometry, output, taps: from_fn(|axis| geometry.dhw()[axis].taps(output[2 + axis])) }
+impl Window<'_> {
+    /// Visits its real elements, in row-major order.
+    #[inline(always)]
+    fn each_element(&self, mut visit: impl FnMut(Index)) {
+        if self.is_empty() {
+            return;
+        }
+        let at =
+            |axis: usize, tap| self.taps[axis].first + tap * self.geometry.dhw()[axis].dilation;
+        for d in 0..self.taps[0].count {
+            for h in 0..self.taps[1].count {
+                for w in 0..self.taps[2].count {
+                    visit([self.output[0], self.output[1], at(0, d), at(1, h), at(2, w)]);
+                }
+            }
+        }
     }
 
-    /// Its real elements, in row-major order.
-    fn elements(&self) -> impl Iterator<Item = Index> {
-        let counts = self.taps.map(|taps| taps.count);
-        indices(if counts.contains(&0) { [0; 3] } else { counts }).map(|tap| {
-            let [d, h, w] = from_fn(|axis| {
-                self.taps[axis].first + tap[axis] * self.geometry.dhw()[axis].dilation
-            });
-            [self.output[0], self.output[1], d, h, w]
-        })
+    fn is_empty(&self) -> bool {
+        self.taps.iter().any(|taps| taps.count == 0)
     }
 
-    /// The first of its largest elements, or its last NaN.
-    fn argmax<T: Element>(&self, x: &Input<'_, T>) -> Option<Index> {
-        self.elements().reduce(
-            |best, at| {
-                if x[at] > x[best] || to_f64(x[at]).is_nan() { at } else { best }
-            },
-        )
+    /// The first of its largest elements or its last NaN, and where that is.
+    #[inline(always)]
+    fn max<T: Element>(&self, x: &Input<'_, T>) -> Option<(T, Index)> {
+        let [d, h, w] = self.taps.map(|taps| taps.first);
+        let first = [self.output[0], self.output[1], d, h, w];
+        let mut best = (!self.is_empty()).then(|| (x[first], first))?;
+        self.each_element(|at| {
+            // A branch on the data would be mispredicted half of the time.
+            best =
+                select_unpredictable((x[at] > best.0) | to_f64(x[at]).is_nan(), (x[at], at), best);
+        });
+        Some(best)
+    }
+
+    #[inline(always)]
+    fn average<T: Element>(&self, x: &Input<'_, T>) -> T {
+        let mut sum = CompensatedSum::default();
+        self.each_element(|at| sum.add(to_f64(x[at])));
+        narrow(sum.total() / self.divisor())
     }
 
     /// What its sum is divided by. It is 1 for a window with no tap at all, whose sum is 0.
+    #[inline]
     fn divisor(&self) -> f64 {
         let count = |axis: usize| match self.geometry.kind().exhaustive() {
             PoolKind::AvgIncludePad => self.geometry.dhw()[axis].padded_taps(self.output[2 + axis]),
@@ -63,9 +96,10 @@ impl<'a> Window<'a> {
         (0..3).map(|axis| count(axis) as f64).product::<f64>().max(1.0)
     }
 
+    #[inline]
     fn plane_index(&self, [_, _, d, h, w]: Index) -> i64 {
-        let [_, height, width] = self.geometry.dhw().map(|axis| axis.input);
-        ((d * height + h) * width + w) as i64
+        let [_, height, width] = self.geometry.dhw();
+        ((d * height.input + h) * width.input + w) as i64
     }
 }
 
@@ -78,14 +112,15 @@ impl<T: Element> Kernel<PoolForward, T> for Loops {
         let (geometry, x) = (args.op().geometry(), args.x().ncdhw().host()?);
         let (y, indices) = args.y_and_indices();
         let mut y = y.ncdhw().host()?;
-        for at in all_indices(y.layout()) {
-            let window = Window::new(geometry, at);
-            y[at] = match geometry.kind().exhaustive() {
-                PoolKind::Max => window.argmax(&x).map_or(T::LOWEST, |best| x[best]),
-                PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => narrow(
-                    compensated_sum(window.elements().map(|at| to_f64(x[at]))) / window.divisor(),
-                ),
-            };
+        for plane in planes(y.layout()) {
+            match geometry.kind().exhaustive() {
+                PoolKind::Max => each_window(geometry, plane, |window| {
+                    y[window.output] = window.max(&x).map_or(T::LOWEST, |(max, _)| max);
+                }),
+                PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => {
+                    each_window(geometry, plane, |window| y[window.output] = window.average(&x));
+                }
+            }
         }
         match indices {
             Some(IndicesMut::I32(indices)) => write_indices(geometry, &x, indices),
@@ -101,9 +136,11 @@ fn write_indices<T: Element, I: PoolIndex>(
     indices: TensorMut<'_, I>,
 ) -> Result<()> {
     let mut indices = indices.ncdhw().host()?;
-    for at in all_indices(indices.layout()) {
-        let window = Window::new(geometry, at);
-        indices[at] = I::from_index(window.argmax(x).map_or(-1, |best| window.plane_index(best)));
+    for plane in planes(indices.layout()) {
+        each_window(geometry, plane, |window| {
+            let index = window.max(x).map_or(-1, |(_, at)| window.plane_index(at));
+            indices[window.output] = I::from_index(index);
+        });
     }
     Ok(())
 }
@@ -114,14 +151,14 @@ impl<T: Element> Kernel<PoolBackward, T> for Loops {
             Saved::Input(x) => {
                 let x = x.ncdhw().host()?;
                 backward(args, |window, dy, add| {
-                    window.argmax(&x).into_iter().for_each(|at| add(at, dy))
+                    window.max(&x).into_iter().for_each(|(_, at)| add(at, dy))
                 })
             }
             Saved::Indices32(indices) => backward_from_indices(args, indices),
             Saved::Indices64(indices) => backward_from_indices(args, indices),
             Saved::Nothing => backward(args, |window, dy, add| {
                 let share = dy / window.divisor();
-                window.elements().for_each(|at| add(at, share));
+                window.each_element(|at| add(at, share));
             }),
         }
     }
@@ -134,7 +171,11 @@ fn backward_from_indices<T: Element, I: PoolIndex>(
     let indices = indices.ncdhw().host()?;
     backward(args, |window, dy, add| {
         let index: i64 = indices[window.output].into();
-        window.elements().filter(|&at| window.plane_index(at) == index).for_each(|at| add(at, dy));
+        window.each_element(|at| {
+            if window.plane_index(at) == index {
+                add(at, dy);
+            }
+        });
     })
 }
 
@@ -146,8 +187,7 @@ fn backward<T: Element>(
 ) -> Result<()> {
     let (geometry, dy) = (args.op().geometry(), args.dy().ncdhw().host()?);
     let mut dx = args.dx().ncdhw().host()?;
-    let (inputs, outputs) =
-        (geometry.dhw().map(|axis| axis.input), geometry.dhw().map(|axis| axis.output));
+    let inputs = geometry.dhw().map(|axis| axis.input);
     let (mut plane, len) = (Vec::new(), inputs.iter().product());
     plane.try_reserve_exact(len).map_err(|_| {
         Error::new(
@@ -155,15 +195,14 @@ fn backward<T: Element>(
             format_args!("pool_backward: cannot allocate the sums of a plane of {len} elements"),
         )
     })?;
-    for [_, n, c] in indices([1, dx.layout().shape()[0], dx.layout().shape()[1]]) {
+    for [n, c] in planes(dx.layout()) {
         plane.clear();
         plane.resize(len, 0.0);
-        for [d, h, w] in indices(outputs) {
-            let window = Window::new(geometry, [n, c, d, h, w]);
-            spread(&window, to_f64(dy[window.output]), &mut |at, share| {
+        each_window(geometry, [n, c], |window| {
+            spread(window, to_f64(dy[window.output]), &mut |at, share| {
                 plane[window.plane_index(at) as usize] += share
             });
-        }
+        });
         indices(inputs).zip(&plane).for_each(|([d, h, w], &sum)| dx[[n, c, d, h, w]] = narrow(sum));
     }
     Ok(())
