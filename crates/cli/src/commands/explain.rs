@@ -15,6 +15,7 @@ struct Route<'a> {
     output_shape: Option<Vec<usize>>,
     ran_on: Option<&'a str>,
     kernel: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
     fallback: bool,
     bytes_transferred: u64,
