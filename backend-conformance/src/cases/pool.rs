@@ -81,6 +81,10 @@ pub(super) fn add(cases: &mut Cases) {
     }
     (0..500).for_each(|_| any_window(cases));
     large(cases);
+    // A backend may take large windows one axis at a time.
+    for op in ["pool max indices=i32", "pool avg_exclude_pad", "pool_backward avg_exclude_pad"] {
+        cases.always(&format!("{op} shape=1x2x35x36 kernel=17x18 stride=1x1 pad=1x2"));
+    }
     cases.together("pool max shape=1x9x9x19 kernel=3x3 stride=2x2 pad=1x1");
     cases.together("pool avg_exclude_pad shape=1x17x7x7 kernel=3x3 stride=2x2 pad=1x1 layout=nhwc");
     cases.together("pool_backward max shape=1x9x9x9 kernel=3x3 stride=2x2 layout=nhwc");

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use polyblas_backend::{Error, ErrorKind, Result};
 
 /// As many as one call holds at once.
-const KEPT_PER_THREAD: usize = 4;
+const KEPT_PER_THREAD: usize = 8;
 
 /// A page, so that how a buffer falls into cache sets is the same on every run.
 const ALIGNMENT: usize = 4096;

@@ -239,7 +239,7 @@ fn random_call(rng: &mut Rng, elements: usize) -> Call {
 }
 
 /// Calls that take several tiles, or more scratch for one window than there is.
-const LARGE: [&str; 39] = [
+const LARGE: [&str; 51] = [
     "pool f32 avg_exclude_pad shape=1x5x300x290 kernel=4x4 stride=2x2 pad=1x1",
     "pool f32 max shape=2x21x40x36 kernel=4x4",
     "pool f32 max shape=1x19x20x35 kernel=9x9 stride=1x1 pad=4x4 indices=i64",
@@ -279,6 +279,18 @@ const LARGE: [&str; 39] = [
     "pool_backward f16 max shape=1x1x400x400 kernel=global",
     "pool_backward bf16 max shape=1x1x400x400 kernel=300x300 stride=100x100",
     "pool_backward f32 avg_exclude_pad shape=1x20x70x70 kernel=3x3 stride=1x1 pad=1x1",
+    "pool f32 max shape=2x3x40x45 kernel=17x19 stride=1x2 pad=8x9 indices=i64",
+    "pool f16 max shape=1x20x30x25 kernel=17x17 stride=3x1 pad=2x8 layout=nhwc indices=i32",
+    "pool f64 max shape=2x2x24x23x9 kernel=17x18x3 stride=2x1x2 pad=3x4x1 indices=i64",
+    "pool f32 max shape=1x3x24x23x9 kernel=17x18x1 stride=2x1x2 layout=nhwc indices=i32",
+    "pool f32 max shape=1x2x500x400 kernel=20x15 stride=7x1 indices=i32",
+    "pool f32 avg_exclude_pad shape=1x3x12x12x12 kernel=7x7x7 stride=1x1x1 pad=3x3x3",
+    "pool_backward f32 avg_exclude_pad shape=2x3x40x45 kernel=17x35 stride=1x2 pad=8x9",
+    "pool_backward f64 avg_include_pad shape=1x19x30x30 kernel=18x18 stride=1x1 layout=nhwc",
+    "pool_backward f32 avg_exclude_pad shape=1x3x5x9000 kernel=3x7 stride=2x3 pad=1x2 layout=nhwc",
+    "pool_backward f32 avg_include_pad shape=1x1x4x30000 kernel=2x9000 stride=2x9500",
+    "pool_backward f32 avg_exclude_pad shape=1x300x9x70 kernel=3x3 stride=2x2 pad=1x1 layout=nhwc",
+    "pool f32 max shape=1x300x9x70 kernel=7x7 stride=1x1 pad=3x3 layout=nhwc",
 ];
 
 fn calls(seed: u64, count: usize, elements: usize) -> impl Iterator<Item = (u64, Call)> {

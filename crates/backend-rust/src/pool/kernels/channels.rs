@@ -1,287 +1,174 @@
-//! Lanes are channels, so all of them have the same window. It takes any geometry.
+//! Reduces whole windows of any shape, a few vectors of channels at a time.
 
-use std::mem::MaybeUninit;
-
-use polyblas_backend::Scalar;
-
-use super::{
-    ARGMAX, MAX, NanWatch, Output, OutputStep, Partial, Reduction, RowTaps, SUM, TapSteps, Walk,
-};
-use crate::pool::axis::{Role, Span};
-use crate::pool::pass::Pass;
-use crate::pool::tiles::{C, Region, W};
+use super::reduction::{Indices, Loop, Reduction, Span, Watch, Winner, identity, join};
 use crate::simd::lanes::PoolVector;
-use crate::simd::{prefetch, prefetch_l2};
+use crate::simd::opaque;
 
-/// The spans of so many columns are worked out once for all rows.
-const COLUMNS: usize = 128;
-/// How many outputs ahead to prefetch.
-const AHEAD: usize = 128;
-
-pub(super) struct Channels;
-
-impl Walk for Channels {
-    unsafe fn run<V: PoolVector, const R: Reduction>(pass: &Pass, tile: &Region) -> bool {
-        let (mut spans, mut alarmed) = ([MaybeUninit::uninit(); COLUMNS], false);
-        for first in tile.range(W).step_by(COLUMNS) {
-            let part = tile.with(W, first..tile.range(W).end.min(first + COLUMNS));
-            let spans = pass.axes[2].spans(part.range(W), &mut spans);
-            // SAFETY: the caller's promise.
-            alarmed |= unsafe { rows::<V, R>(pass, &part, spans) };
-        }
-        alarmed
-    }
-}
-
-unsafe fn rows<V: PoolVector, const R: Reduction>(
-    pass: &Pass,
-    tile: &Region,
-    spans: &[Span],
-) -> bool {
-    let (steps, next_col, mut alarmed) = (TapSteps::of(pass), OutputStep::along(pass, W), false);
-    // Windows that differ from one column to the next would each take a call.
-    let is_ragged = matches!(pass.axes[2].role, Role::Spread { .. })
-        && !pass.axes[2].extent().is_multiple_of(pass.axes[2].windows.stride);
-    // Only the windows at the ends lack taps, so most are one run that need not be searched for in each row.
-    let middle = spans[spans.len() / 2].count;
-    let start = spans.iter().position(|span| span.count == middle).unwrap_or(0);
-    let alike = spans[start..].iter().take_while(|span| span.count == middle).count();
-    for row in tile.with(C, tile.start[C]..tile.start[C] + 1).rows() {
-        let (taps, channels) = (RowTaps::of(pass, row), tile.size[C]);
-        let mut run = Run::<V> {
-            taps,
-            col_stride: pass.x.strides[W],
-            steps,
-            channels,
-            output: Output::at(pass, row),
-            next_col,
-            is_strided: pass.axes[2].windows.stride > 1,
-        };
-        // The side of a window that has an unrolled kernel, or else 0.
-        let side = match [taps.counts[0], taps.counts[1], middle] {
-            _ if channels < V::LANES || is_ragged => 0,
-            [1, 1, 1] if R == SUM => 1,
-            [1, 2, 2] => 2,
-            [1, 3, 3] => 3,
-            _ => 0,
-        };
-        let (start, end) = if side == 0 { (0, spans.len()) } else { (start, start + alike) };
-        for (spans, side) in [(&spans[..start], 0), (&spans[start..end], side), (&spans[end..], 0)]
-        {
-            if spans.is_empty() {
-                continue;
-            }
-            // SAFETY: the caller's promise; spans name real inputs. Each loop has a function, and so all the registers,
-            // to itself.
-            alarmed |= unsafe {
-                match side {
-                    1 if R == SUM => V::enter(
-                        #[inline(always)]
-                        || run.each::<R, 1>(spans),
-                    ),
-                    2 => V::enter(
-                        #[inline(always)]
-                        || run.each::<R, 2>(spans),
-                    ),
-                    3 => V::enter(
-                        #[inline(always)]
-                        || run.each::<R, 3>(spans),
-                    ),
-                    _ => V::enter(
-                        #[inline(always)]
-                        || run.each::<R, 0>(spans),
-                    ),
-                }
-            };
-            run.output.advance(next_col.times(spans.len()));
-        }
-    }
-    alarmed
-}
-
-/// Neighbouring windows of a row.
+/// One slice of outputs in each of some planes.
 #[derive(Clone, Copy)]
-struct Run<V: PoolVector> {
-    taps: RowTaps<V::Scalar>,
-    col_stride: isize,
-    steps: TapSteps,
-    channels: usize,
-    output: Output<V>,
-    next_col: OutputStep,
-    is_strided: bool,
+pub(in crate::pool) struct Windows<'a> {
+    pub reduction: Reduction,
+    pub x: *const u8,
+    pub y: *mut u8,
+    pub indices: Indices,
+    pub planes: Loop,
+    pub slice: Span,
+    pub rows: &'a [Span],
+    pub cols: &'a [Span],
+    /// From one row of y to the next, and from one column.
+    pub y_steps: [isize; 2],
+    /// From one tap to the next along each axis.
+    pub steps: [isize; 3],
+    pub index_steps: [i32; 3],
+    pub channels: usize,
 }
 
-impl<V: PoolVector> Run<V> {
-    /// Computes the windows of `spans`, which are `K` × `K` unless that is 0.
+/// One of [`Windows`].
+pub(super) struct Window<V: PoolVector> {
+    /// Of the first tap.
+    pub x: *const V::Scalar,
+    pub index: i32,
+    pub taps: [usize; 3],
+    pub scale: V,
+    /// The offset of its result.
+    pub at: isize,
+}
+
+impl Windows<'_> {
+    /// Visits the windows in the order of memory.
     #[inline(always)]
-    unsafe fn each<const R: Reduction, const K: usize>(&self, spans: &[Span]) -> bool {
-        let Self { taps, col_stride, steps, channels, mut output, next_col, is_strided } = *self;
-        // SAFETY: the caller's promise; vectors stay within the channels.
-        unsafe {
-            let (mut watch, mut divisor, mut scale) = (NanWatch::<V, R>::new(), 0, V::zero());
-            for span in spans {
-                if R == SUM && span.divisor != divisor {
-                    divisor = span.divisor;
-                    scale = V::splat(V::Scalar::from_f64(1.0 / (taps.divisor * divisor as f64)));
+    pub(super) unsafe fn for_each<V: PoolVector>(&self, mut visit: impl FnMut(Window<V>)) {
+        let Self { planes, slice, y_steps, .. } = *self;
+        for plane in 0..planes.count as isize {
+            let x = self.x.cast::<V::Scalar>().wrapping_offset(plane * planes.from);
+            let (x, mut row_at) = (x.wrapping_offset(slice.offset), plane * planes.to);
+            for row in self.rows {
+                let (row, mut at) = (*row, row_at);
+                // SAFETY: the caller has the instruction set.
+                let scale = unsafe { slice.scale::<V>().mul(row.scale()) };
+                for col in self.cols {
+                    visit(Window {
+                        x: x.wrapping_offset(row.offset).wrapping_offset(col.offset),
+                        index: slice.index.wrapping_add(row.index).wrapping_add(col.index),
+                        taps: [slice.taps, row.taps, col.taps],
+                        // SAFETY: as above.
+                        scale: scale.mul(unsafe { col.scale() }),
+                        at,
+                    });
+                    at = at.wrapping_add(y_steps[1]);
                 }
-                let x = taps.x.wrapping_offset((span.first as isize).wrapping_mul(col_stride));
-                let window = Window {
-                    x,
-                    index: taps.index.wrapping_add(span.first),
-                    steps,
-                    output,
-                    scale,
-                    is_strided,
+                row_at = row_at.wrapping_add(y_steps[0]);
+            }
+        }
+    }
+}
+
+pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
+    // SAFETY: each has the conditions of this function.
+    unsafe {
+        match job.reduction {
+            Reduction::Sum => blocked::<V, false, false>(job),
+            Reduction::Max => blocked::<V, true, false>(job),
+            Reduction::ArgMax => blocked::<V, true, true>(job),
+        }
+    }
+}
+
+/// Four vectors hide the latency of an addition. The last block overlaps the one before, so three
+/// are faster where they repeat less.
+unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(job: &Windows<'_>) -> bool {
+    let block = match job.channels.div_ceil(V::LANES) {
+        5 | 6 | 9 | 13..=15 | 17 | 18 => 3,
+        vectors => vectors.min(4),
+    };
+    // SAFETY: each kernel has the conditions of this function, and enough channels for its block.
+    unsafe {
+        if block == 1 {
+            return enter!(reduce::<V, 1, MAX, ARG>(job));
+        }
+        unrolled!(N = block, 4, [3 4] else 2 => enter!(reduce::<V, N, MAX, ARG>(job)))
+    }
+}
+
+/// A max, with indices if `ARG`, or else a sum, in blocks of `N` vectors. The channels fill more
+/// than `N` − 1 vectors, and at most one if `N` is 1.
+#[inline(always)]
+unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool>(
+    job: &Windows<'_>,
+) -> bool {
+    let job @ Windows { steps, index_steps, indices, channels, .. } = *job;
+    // The last block ends with the channels, and so does the last vector of an only block.
+    let last_block = channels.saturating_sub(N * V::LANES);
+    let last_vector = (channels - last_block).saturating_sub(V::LANES);
+    let start =
+        inline!(|vector: usize| if vector + 1 < N { vector * V::LANES } else { last_vector });
+    // SAFETY: every vector lies within the channels of a real tap, or of an output.
+    unsafe {
+        let (tail, mut watch) = (V::tail(channels.min(V::LANES)), Watch::<V>::new());
+        let mut take = inline!(|best: &mut [Winner<V>; N], tap: *const V::Scalar, index: V| {
+            let mut sum = index;
+            for vector in 0..N {
+                let value =
+                    if N == 1 { V::load_tail(tap, tail) } else { V::load(tap.add(start(vector))) };
+                sum = if vector == 0 { value } else { sum.add(value) };
+                best[vector] = match ARG {
+                    true => best[vector].then(Winner { value, index }),
+                    false => Winner { value: join::<V, MAX>(best[vector].value, value), index },
                 };
-                let counts = [taps.counts[0], taps.counts[1], span.count];
-                if K > 0 {
-                    window.square::<R, K>(channels, &mut watch);
-                } else if channels < V::LANES {
-                    window.any::<R, 1>(counts, 0, channels, &mut watch);
-                } else {
-                    let mut channel = 0;
-                    while channel + 4 * V::LANES <= channels {
-                        window.any::<R, 4>(counts, channel, channels, &mut watch);
-                        channel += 4 * V::LANES;
-                    }
-                    while channel < channels {
-                        window.any::<R, 2>(
-                            counts,
-                            channel.min(channels.saturating_sub(2 * V::LANES)),
-                            channels,
-                            &mut watch,
-                        );
-                        channel += 2 * V::LANES;
-                    }
-                }
-                output.advance(next_col);
             }
-            watch.is_alarmed()
+            if MAX && !ARG {
+                watch.taps(sum);
+            }
+        });
+        let index_steps = [
+            V::splat_int(index_steps[0]),
+            V::splat_int(index_steps[1]),
+            V::splat_int(index_steps[2]),
+        ];
+        macro_rules! taps {
+            ($window:ident, $axis:literal, $tap:ident, $index:ident, $body:expr) => {{
+                let (mut $tap, mut $index) = ($tap, $index);
+                for _ in 0..$window.taps[$axis] {
+                    $body;
+                    $tap = opaque($tap.wrapping_offset(steps[$axis]));
+                    $index = $index.add_ints(index_steps[$axis]);
+                }
+            }};
         }
-    }
-}
-
-/// One window, in all of a tile's channels.
-struct Window<V: PoolVector> {
-    x: *const V::Scalar,
-    index: usize,
-    steps: TapSteps,
-    output: Output<V>,
-    scale: V,
-    is_strided: bool,
-}
-
-impl<V: PoolVector> Window<V> {
-    /// Hardware follows these streams too late. At stride 2, each vector of outputs takes two from two new rows.
-    #[inline(always)]
-    fn prefetch<const R: Reduction, const K: usize>(&self, channel: usize, channels: usize) {
-        let x = self.x.wrapping_add(2 * (channels + channel) + 4 * AHEAD);
-        prefetch(x.wrapping_offset((K as isize - 2) * self.steps.x[1]));
-        prefetch(x.wrapping_offset((K as isize - 1) * self.steps.x[1]));
-        prefetch(self.output.y.wrapping_add(channel + AHEAD));
-        if R == ARGMAX {
-            prefetch(self.output.index.wrapping_add((channel + AHEAD) * self.output.index_size));
-        }
-    }
-
-    /// A window of `K` × `K` real taps, unrolled. The last vector of channels overlaps the one before.
-    #[inline(always)]
-    unsafe fn square<const R: Reduction, const K: usize>(
-        &self,
-        channels: usize,
-        watch: &mut NanWatch<V, R>,
-    ) {
-        let (last, mut channel) = (channels - V::LANES, 0);
-        // SAFETY: the caller's promise.
-        unsafe {
+        job.for_each(inline!(|window: Window<V>| {
+            let mut block = 0;
             loop {
-                if K > 1 && self.is_strided {
-                    self.prefetch::<R, K>(channel, channels);
-                }
-                let first = V::load(self.x.add(channel));
-                let (mut result, mut sum) =
-                    (Partial::<V, R> { value: first, index: V::splat_index(self.index) }, first);
-                for tap in 1..K * K {
-                    let ((offset, index), col) = (self.steps.to_row(0, tap / K), tap % K);
-                    let value = V::load(
-                        self.x.offset(offset + col as isize * self.steps.x[2]).add(channel),
-                    );
-                    let index =
-                        self.index.wrapping_add(index).wrapping_add(col * self.steps.index[2]);
-                    result = result.then(Partial { value, index: V::splat_index(index) });
-                    sum = sum.add(value);
-                }
-                watch.see(sum);
-                self.output.put(channel, result, self.scale, V::LANES);
-                if channel == last {
-                    return;
-                }
-                channel = last.min(channel + V::LANES);
-            }
-        }
-    }
-
-    /// Any window, in `U` vectors of channels. One alone has only `len` lanes; the second of two moves back as far as
-    /// it must to end within `len` channels.
-    #[inline(always)]
-    unsafe fn any<const R: Reduction, const U: usize>(
-        &self,
-        counts: [usize; 3],
-        channel: usize,
-        len: usize,
-        watch: &mut NanWatch<V, R>,
-    ) {
-        let mut offsets = [0; U];
-        for (vector, offset) in offsets.iter_mut().enumerate() {
-            *offset = if U == 2 {
-                (vector * V::LANES).min(len - V::LANES - channel)
-            } else {
-                vector * V::LANES
-            };
-        }
-        let len = if U == 1 { len } else { V::LANES };
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut results = [Partial::<V, R> {
-                value: Partial::<V, R>::padding(),
-                index: V::splat_index(self.index),
-            }; U];
-            let (mut sums, tail) = ([V::zero(); U], V::tail(len));
-            for depth in 0..if counts[1] == 0 || counts[2] == 0 { 0 } else { counts[0] } {
-                for row in 0..counts[1] {
-                    let (offset, index) = self.steps.to_row(depth, row);
-                    let (mut x, mut index) =
-                        (self.x.offset(offset).add(channel), self.index.wrapping_add(index));
-                    for _ in 0..counts[2] {
-                        // A large window is more streams than the hardware follows.
-                        for line in 0..if U == 4 { U * size_of::<V>() / 64 } else { 0 } {
-                            prefetch_l2(
-                                x.wrapping_add(2 * U * V::LANES).wrapping_byte_add(64 * line),
-                            );
-                        }
-                        for vector in 0..U {
-                            let value = if U == 1 {
-                                V::load_tail(x, tail)
-                            } else {
-                                V::load(x.add(offsets[vector]))
-                            };
-                            results[vector] = results[vector]
-                                .then(Partial { value, index: V::splat_index(index) });
-                            if R == MAX {
-                                sums[vector] = sums[vector].add(value);
-                            }
-                        }
-                        (x, index) = (
-                            x.wrapping_offset(self.steps.x[2]),
-                            index.wrapping_add(self.steps.index[2]),
-                        );
+                let (x, index) = (window.x.wrapping_add(block), V::splat_int(window.index));
+                let mut best = [Winner { value: identity::<V, MAX>(), index }; N];
+                taps!(window, 0, x, index, {
+                    taps!(
+                        window,
+                        1,
+                        x,
+                        index,
+                        taps!(window, 2, x, index, take(&mut best, x, index))
+                    )
+                });
+                for vector in 0..N {
+                    let (Winner { value, index }, at) =
+                        (best[vector], window.at + (block + start(vector)) as isize);
+                    let value = if MAX { value } else { value.mul(window.scale) };
+                    let y = job.y.cast::<V::Scalar>().offset(at);
+                    if N == 1 {
+                        value.store_tail(y, tail)
+                    } else {
+                        value.store(y)
+                    }
+                    if ARG {
+                        indices.store(at, index, if N == 1 { channels } else { V::LANES });
                     }
                 }
+                if block == last_block {
+                    break;
+                }
+                block = last_block.min(block + N * V::LANES);
             }
-            for vector in 0..U {
-                watch.see(sums[vector]);
-                self.output.put(channel + offsets[vector], results[vector], self.scale, len);
-            }
-        }
+        }));
+        watch.is_right()
     }
 }

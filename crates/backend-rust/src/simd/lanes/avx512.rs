@@ -1,81 +1,78 @@
-//! AVX-512. One permute de-interleaves two vectors, in the natural order.
+//! AVX-512. A mask has a bit for each lane.
 
-use std::arch::x86_64::*;
+use std::arch::x86_64::{
+    _mm512_castpd_si512 as pd_int, _mm512_castps_si512 as ps_int, _mm512_castsi512_pd as int_pd,
+    _mm512_castsi512_ps as int_ps, *,
+};
 
-use super::PoolVector;
-use super::avx2::Avx2Words;
+use super::{Mask, PoolVector};
 use crate::simd::avx512::{F32, F64};
-use crate::simd::intrinsics;
+use crate::simd::{MAX_LANES, intrinsics};
+
+/// Not the bare integer, which anyone could make without the instruction set.
+#[derive(Clone, Copy)]
+pub(crate) struct Bits<B>(B);
+
+impl Mask for Bits<__mmask16> {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = Self(_kand_mask16(self.0, other.0));
+        fn or(self, other: Self) -> Self = Self(_kor_mask16(self.0, other.0));
+        fn any(self) -> bool = _cvtmask16_u32(self.0) != 0;
+    }
+}
+
+impl Mask for Bits<__mmask8> {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = Self(_kand_mask8(self.0, other.0));
+        fn or(self, other: Self) -> Self = Self(_kor_mask8(self.0, other.0));
+        fn any(self) -> bool = _cvtmask8_u32(self.0) != 0;
+    }
+}
 
 impl PoolVector for F32 {
-    type Words = Avx2Words;
+    type Mask = Bits<__mmask16>;
+    type Order = __m512i;
 
     intrinsics! {
-        fn select(self, mask: Self, fill: Self) -> Self = Self(_mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(mask.0)), fill.0, self.0));
-        fn div(self, divisor: Self) -> Self = Self(_mm512_div_ps(self.0, divisor.0));
-        fn evens(self, next: Self) -> Self = {
-            let lanes = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-            Self(_mm512_permutex2var_ps(self.0, lanes, next.0))
+        fn greater(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0));
+        fn not_less(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(self.0, other.0));
+        fn unordered(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, other.0));
+        fn select(self, mask: Self::Mask, other: Self) -> Self = Self(_mm512_mask_blend_ps(mask.0, other.0, self.0));
+        unsafe fn order(lanes: &[i32; MAX_LANES]) -> __m512i = _mm512_loadu_epi32(lanes.as_ptr());
+        fn permute(self, order: __m512i) -> Self = Self(_mm512_permutexvar_ps(order, self.0));
+        unsafe fn load_ints(from: *const i32) -> Self = Self(_mm512_loadu_ps(from.cast()));
+        unsafe fn store_ints(self, to: *mut i32) = _mm512_storeu_ps(to.cast(), self.0);
+        unsafe fn store_longs(self, to: *mut i64) = {
+            let ints = ps_int(self.0);
+            _mm512_storeu_epi64(to, _mm512_cvtepu32_epi64(_mm512_castsi512_si256(ints)));
+            _mm512_storeu_epi64(to.add(8), _mm512_cvtepu32_epi64(_mm512_extracti64x4_epi64::<1>(ints)))
         };
-        fn odds(self, next: Self) -> Self = {
-            let lanes = _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
-            Self(_mm512_permutex2var_ps(self.0, lanes, next.0))
-        };
-        fn evens_then_odds(self, next: Self) -> Self = {
-            let lanes = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31);
-            Self(_mm512_permutex2var_ps(self.0, lanes, next.0))
-        };
-        fn doubled(self) -> [Self; 2] = [
-            Self(_mm512_permutexvar_ps(_mm512_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7), self.0)),
-            Self(_mm512_permutexvar_ps(_mm512_setr_epi32(8, 8, 9, 9, 10, 10, 11, 11, 12, 12, 13, 13, 14, 14, 15, 15), self.0)),
-        ];
-        fn argmax(best: [Self; 2], later: [Self; 2]) -> [Self; 2] = {
-            let value = later[0].0;
-            let wins = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(value, best[0].0) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(value, value);
-            [Self(_mm512_mask_blend_ps(wins, best[0].0, value)), Self(_mm512_mask_blend_ps(wins, best[1].0, later[1].0))]
-        };
-        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
-            let is_earlier = _mm512_cmpgt_epi32_mask(_mm512_castps_si512(left[1].0), _mm512_castps_si512(right[1].0));
-            let ties = _mm512_mask_cmp_ps_mask::<_CMP_EQ_OQ>(is_earlier, right[0].0, left[0].0);
-            let wins = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(right[0].0, left[0].0) | ties;
-            [Self(_mm512_mask_blend_ps(wins, left[0].0, right[0].0)), Self(_mm512_mask_blend_ps(wins, left[1].0, right[1].0))]
-        };
-        fn add_indices(self, other: Self) -> Self =
-            Self(_mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(self.0), _mm512_castps_si512(other.0))));
-        unsafe fn store_long_indices(self, to: *mut i64) = {
-            let indices = _mm512_castps_si512(self.0);
-            _mm512_storeu_epi64(to, _mm512_cvtepu32_epi64(_mm512_castsi512_si256(indices)));
-            _mm512_storeu_epi64(to.add(8), _mm512_cvtepu32_epi64(_mm512_extracti64x4_epi64::<1>(indices)))
-        };
+        fn add_ints(self, other: Self) -> Self = Self(int_ps(_mm512_add_epi32(ps_int(self.0), ps_int(other.0))));
+        fn less_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmplt_epi32_mask(ps_int(self.0), ps_int(other.0)));
+        fn min_ints(self, other: Self) -> Self = Self(int_ps(_mm512_min_epi32(ps_int(self.0), ps_int(other.0))));
+        fn invert(self, mask: Self::Mask) -> Self =
+            Self(int_ps(_mm512_mask_xor_epi32(ps_int(self.0), mask.0, ps_int(self.0), _mm512_set1_epi32(-1))));
     }
 }
 
 impl PoolVector for F64 {
-    type Words = Avx2Words;
+    type Mask = Bits<__mmask8>;
+    type Order = __m512i;
 
     intrinsics! {
-        fn select(self, mask: Self, fill: Self) -> Self = Self(_mm512_mask_blend_pd(_mm512_movepi64_mask(_mm512_castpd_si512(mask.0)), fill.0, self.0));
-        fn div(self, divisor: Self) -> Self = Self(_mm512_div_pd(self.0, divisor.0));
-        fn evens(self, next: Self) -> Self = Self(_mm512_permutex2var_pd(self.0, _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14), next.0));
-        fn odds(self, next: Self) -> Self = Self(_mm512_permutex2var_pd(self.0, _mm512_setr_epi64(1, 3, 5, 7, 9, 11, 13, 15), next.0));
-        fn evens_then_odds(self, next: Self) -> Self =
-            Self(_mm512_permutex2var_pd(self.0, _mm512_setr_epi64(0, 2, 4, 6, 9, 11, 13, 15), next.0));
-        fn doubled(self) -> [Self; 2] = [
-            Self(_mm512_permutexvar_pd(_mm512_setr_epi64(0, 0, 1, 1, 2, 2, 3, 3), self.0)),
-            Self(_mm512_permutexvar_pd(_mm512_setr_epi64(4, 4, 5, 5, 6, 6, 7, 7), self.0)),
-        ];
-        fn argmax(best: [Self; 2], later: [Self; 2]) -> [Self; 2] = {
-            let value = later[0].0;
-            let wins = _mm512_cmp_pd_mask::<_CMP_GT_OQ>(value, best[0].0) | _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(value, value);
-            [Self(_mm512_mask_blend_pd(wins, best[0].0, value)), Self(_mm512_mask_blend_pd(wins, best[1].0, later[1].0))]
-        };
-        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
-            let is_earlier = _mm512_cmpgt_epi64_mask(_mm512_castpd_si512(left[1].0), _mm512_castpd_si512(right[1].0));
-            let ties = _mm512_mask_cmp_pd_mask::<_CMP_EQ_OQ>(is_earlier, right[0].0, left[0].0);
-            let wins = _mm512_cmp_pd_mask::<_CMP_GT_OQ>(right[0].0, left[0].0) | ties;
-            [Self(_mm512_mask_blend_pd(wins, left[0].0, right[0].0)), Self(_mm512_mask_blend_pd(wins, left[1].0, right[1].0))]
-        };
-        fn add_indices(self, other: Self) -> Self =
-            Self(_mm512_castsi512_pd(_mm512_add_epi64(_mm512_castpd_si512(self.0), _mm512_castpd_si512(other.0))));
+        fn greater(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, other.0));
+        fn not_less(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_pd_mask::<_CMP_NLT_UQ>(self.0, other.0));
+        fn unordered(self, other: Self) -> Self::Mask = Bits(_mm512_cmp_pd_mask::<_CMP_UNORD_Q>(self.0, other.0));
+        fn select(self, mask: Self::Mask, other: Self) -> Self = Self(_mm512_mask_blend_pd(mask.0, other.0, self.0));
+        unsafe fn order(lanes: &[i32; MAX_LANES]) -> __m512i = pd_int(Self::load_ints(lanes.as_ptr()).0);
+        fn permute(self, order: __m512i) -> Self = Self(_mm512_permutexvar_pd(order, self.0));
+        unsafe fn load_ints(from: *const i32) -> Self = Self(int_pd(_mm512_cvtepi32_epi64(_mm256_loadu_si256(from.cast()))));
+        unsafe fn store_ints(self, to: *mut i32) = _mm256_storeu_si256(to.cast(), _mm512_cvtepi64_epi32(pd_int(self.0)));
+        unsafe fn store_longs(self, to: *mut i64) = _mm512_storeu_pd(to.cast(), self.0);
+        fn add_ints(self, other: Self) -> Self = Self(int_pd(_mm512_add_epi64(pd_int(self.0), pd_int(other.0))));
+        fn less_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmplt_epi64_mask(pd_int(self.0), pd_int(other.0)));
+        fn min_ints(self, other: Self) -> Self = Self(int_pd(_mm512_min_epi64(pd_int(self.0), pd_int(other.0))));
+        fn invert(self, mask: Self::Mask) -> Self =
+            Self(int_pd(_mm512_mask_xor_epi64(pd_int(self.0), mask.0, pd_int(self.0), _mm512_set1_epi64(-1))));
     }
 }

@@ -1,57 +1,79 @@
-//! NEON.
+//! NEON. A mask is a vector whose lanes are all ones or all zeros, and an order numbers bytes.
 
-use std::arch::aarch64::*;
+use std::arch::aarch64::{
+    vreinterpretq_f32_s32 as int_f32, vreinterpretq_f64_s64 as int_f64,
+    vreinterpretq_s32_f32 as f32_int, vreinterpretq_s64_f64 as f64_int,
+    vreinterpretq_u32_u64 as as_words, *,
+};
 
-use super::{GROUP, PoolVector};
-use crate::simd::intrinsics;
+use super::{Mask, PoolVector};
 use crate::simd::neon::{F32, F64};
+use crate::simd::{MAX_LANES, intrinsics};
+
+impl Mask for uint32x4_t {
+    intrinsics! {
+        fn and(self, other: Self) -> Self = vandq_u32(self, other);
+        fn or(self, other: Self) -> Self = vorrq_u32(self, other);
+        fn any(self) -> bool = vmaxvq_u32(self) != 0;
+    }
+}
+
+/// The numbers of the bytes of these 32-bit words.
+#[inline(always)]
+unsafe fn bytes_of(words: int32x4_t) -> uint8x16_t {
+    // SAFETY: the caller has NEON.
+    unsafe { vreinterpretq_u8_s32(vmlaq_n_s32(vdupq_n_s32(0x0302_0100), words, 0x0404_0404)) }
+}
 
 impl PoolVector for F32 {
-    type Words = [u32; GROUP];
+    type Mask = uint32x4_t;
+    type Order = uint8x16_t;
 
     intrinsics! {
-        fn select(self, mask: Self, fill: Self) -> Self = Self(vbslq_f32(vreinterpretq_u32_f32(mask.0), self.0, fill.0));
-        fn div(self, divisor: Self) -> Self = Self(vdivq_f32(self.0, divisor.0));
-        fn evens(self, next: Self) -> Self = Self(vuzp1q_f32(self.0, next.0));
-        fn odds(self, next: Self) -> Self = Self(vuzp2q_f32(self.0, next.0));
-        fn evens_then_odds(self, next: Self) -> Self = Self(vuzp1q_f32(self.0, vrev64q_f32(next.0)));
-        fn doubled(self) -> [Self; 2] = [Self(vzip1q_f32(self.0, self.0)), Self(vzip2q_f32(self.0, self.0))];
-        fn argmax(best: [Self; 2], later: [Self; 2]) -> [Self; 2] = {
-            let value = later[0].0;
-            let wins = vornq_u32(vcgtq_f32(value, best[0].0), vceqq_f32(value, value));
-            [Self(vbslq_f32(wins, value, best[0].0)), Self(vbslq_f32(wins, later[1].0, best[1].0))]
+        fn greater(self, other: Self) -> uint32x4_t = vcgtq_f32(self.0, other.0);
+        fn not_less(self, other: Self) -> uint32x4_t = vmvnq_u32(vcltq_f32(self.0, other.0));
+        fn unordered(self, other: Self) -> uint32x4_t = {
+            let nan_if_either = vmaxq_f32(self.0, other.0);
+            vmvnq_u32(vceqq_f32(nan_if_either, nan_if_either))
         };
-        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
-            let is_earlier = vcgtq_u32(vreinterpretq_u32_f32(left[1].0), vreinterpretq_u32_f32(right[1].0));
-            let wins = vorrq_u32(vcgtq_f32(right[0].0, left[0].0), vandq_u32(vceqq_f32(right[0].0, left[0].0), is_earlier));
-            [Self(vbslq_f32(wins, right[0].0, left[0].0)), Self(vbslq_f32(wins, right[1].0, left[1].0))]
+        fn select(self, mask: uint32x4_t, other: Self) -> Self = Self(vbslq_f32(mask, self.0, other.0));
+        unsafe fn order(lanes: &[i32; MAX_LANES]) -> uint8x16_t = bytes_of(vld1q_s32(lanes.as_ptr()));
+        fn permute(self, order: uint8x16_t) -> Self = Self(vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(self.0), order)));
+        unsafe fn load_ints(from: *const i32) -> Self = Self(int_f32(vld1q_s32(from)));
+        unsafe fn store_ints(self, to: *mut i32) = vst1q_s32(to, f32_int(self.0));
+        unsafe fn store_longs(self, to: *mut i64) = {
+            vst1q_s64(to, vmovl_s32(vget_low_s32(f32_int(self.0))));
+            vst1q_s64(to.add(2), vmovl_high_s32(f32_int(self.0)))
         };
-        fn add_indices(self, other: Self) -> Self =
-            Self(vreinterpretq_f32_u32(vaddq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0))));
+        fn add_ints(self, other: Self) -> Self = Self(int_f32(vaddq_s32(f32_int(self.0), f32_int(other.0))));
+        fn less_ints(self, other: Self) -> uint32x4_t = vcltq_s32(f32_int(self.0), f32_int(other.0));
+        fn min_ints(self, other: Self) -> Self = Self(int_f32(vminq_s32(f32_int(self.0), f32_int(other.0))));
+        fn invert(self, mask: uint32x4_t) -> Self = Self(int_f32(veorq_s32(f32_int(self.0), vreinterpretq_s32_u32(mask))));
     }
 }
 
 impl PoolVector for F64 {
-    type Words = [u32; GROUP];
+    type Mask = uint32x4_t;
+    type Order = uint8x16_t;
 
     intrinsics! {
-        fn select(self, mask: Self, fill: Self) -> Self = Self(vbslq_f64(vreinterpretq_u64_f64(mask.0), self.0, fill.0));
-        fn div(self, divisor: Self) -> Self = Self(vdivq_f64(self.0, divisor.0));
-        fn evens(self, next: Self) -> Self = Self(vuzp1q_f64(self.0, next.0));
-        fn odds(self, next: Self) -> Self = Self(vuzp2q_f64(self.0, next.0));
-        fn evens_then_odds(self, next: Self) -> Self = Self(vcombine_f64(vget_low_f64(self.0), vget_high_f64(next.0)));
-        fn doubled(self) -> [Self; 2] = [Self(vzip1q_f64(self.0, self.0)), Self(vzip2q_f64(self.0, self.0))];
-        fn argmax(best: [Self; 2], later: [Self; 2]) -> [Self; 2] = {
-            let value = later[0].0;
-            let wins = vornq_u64(vcgtq_f64(value, best[0].0), vceqq_f64(value, value));
-            [Self(vbslq_f64(wins, value, best[0].0)), Self(vbslq_f64(wins, later[1].0, best[1].0))]
+        fn greater(self, other: Self) -> uint32x4_t = as_words(vcgtq_f64(self.0, other.0));
+        fn not_less(self, other: Self) -> uint32x4_t = vmvnq_u32(as_words(vcltq_f64(self.0, other.0)));
+        fn unordered(self, other: Self) -> uint32x4_t = {
+            let nan_if_either = vmaxq_f64(self.0, other.0);
+            vmvnq_u32(as_words(vceqq_f64(nan_if_either, nan_if_either)))
         };
-        fn first_largest(left: [Self; 2], right: [Self; 2]) -> [Self; 2] = {
-            let is_earlier = vcgtq_u64(vreinterpretq_u64_f64(left[1].0), vreinterpretq_u64_f64(right[1].0));
-            let wins = vorrq_u64(vcgtq_f64(right[0].0, left[0].0), vandq_u64(vceqq_f64(right[0].0, left[0].0), is_earlier));
-            [Self(vbslq_f64(wins, right[0].0, left[0].0)), Self(vbslq_f64(wins, right[1].0, left[1].0))]
+        fn select(self, mask: uint32x4_t, other: Self) -> Self = Self(vbslq_f64(vreinterpretq_u64_u32(mask), self.0, other.0));
+        unsafe fn order(lanes: &[i32; MAX_LANES]) -> uint8x16_t = {
+            let (low, high) = (2 * lanes[0], 2 * lanes[1]);
+            bytes_of(vld1q_s32([low, low + 1, high, high + 1].as_ptr()))
         };
-        fn add_indices(self, other: Self) -> Self =
-            Self(vreinterpretq_f64_u64(vaddq_u64(vreinterpretq_u64_f64(self.0), vreinterpretq_u64_f64(other.0))));
+        fn permute(self, order: uint8x16_t) -> Self = Self(vreinterpretq_f64_u8(vqtbl1q_u8(vreinterpretq_u8_f64(self.0), order)));
+        unsafe fn load_ints(from: *const i32) -> Self = Self(int_f64(vmovl_s32(vld1_s32(from))));
+        unsafe fn store_ints(self, to: *mut i32) = vst1_s32(to, vmovn_s64(f64_int(self.0)));
+        unsafe fn store_longs(self, to: *mut i64) = vst1q_s64(to, f64_int(self.0));
+        fn add_ints(self, other: Self) -> Self = Self(int_f64(vaddq_s64(f64_int(self.0), f64_int(other.0))));
+        fn less_ints(self, other: Self) -> uint32x4_t = as_words(vcltq_s64(f64_int(self.0), f64_int(other.0)));
+        fn invert(self, mask: uint32x4_t) -> Self = Self(int_f64(veorq_s64(f64_int(self.0), vreinterpretq_s64_u32(mask))));
     }
 }

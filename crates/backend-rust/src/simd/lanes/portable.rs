@@ -1,86 +1,131 @@
 //! Arrays.
 
-use std::array::from_fn;
+use std::mem::transmute_copy;
 
 use polyblas_backend::Scalar;
 
-use super::{GROUP, PoolVector, index_as_lane, lane_as_index};
-
+use super::{Mask, PoolVector, int_as_lane};
+use crate::simd::MAX_LANES;
 use crate::simd::portable::Lanes;
+
+#[inline(always)]
+fn lane_as_int<S: Scalar>(lane: S) -> i64 {
+    // SAFETY: the sizes match, and any bits are a valid integer.
+    unsafe {
+        if size_of::<S>() == 4 {
+            transmute_copy::<S, i32>(&lane).into()
+        } else {
+            transmute_copy(&lane)
+        }
+    }
+}
+
+/// As `array::from_fn`, which takes much longer to compile.
+#[inline(always)]
+fn by_lane<T: Copy + Default, const N: usize>(value: impl Fn(usize) -> T) -> [T; N] {
+    let (mut lanes, mut lane) = ([T::default(); N], 0);
+    while lane < N {
+        lanes[lane] = value(lane);
+        lane += 1;
+    }
+    lanes
+}
+
+/// All ones for true, as comparisons of vectors give it.
+impl<const N: usize> Mask for [i32; N] {
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        by_lane(|lane| self[lane] & other[lane])
+    }
+
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        by_lane(|lane| self[lane] | other[lane])
+    }
+
+    #[inline(always)]
+    fn any(self) -> bool {
+        self != [0; N]
+    }
+}
 
 impl<S: Scalar, const N: usize> Lanes<S, N> {
     #[inline(always)]
-    fn alternate(self, next: Self, firsts: [usize; 2]) -> Self {
-        let both = [self.0, next.0];
-        Self(from_fn(|lane| both.as_flattened()[firsts[2 * lane / N] + 2 * lane]))
+    fn compare(self, other: Self, holds: impl Fn(S, S) -> bool) -> [i32; N] {
+        by_lane(|lane| -i32::from(holds(self.0[lane], other.0[lane])))
     }
 }
 
 impl<S: Scalar, const N: usize> PoolVector for Lanes<S, N> {
-    type Words = [u32; GROUP];
+    type Mask = [i32; N];
+    type Order = [i32; N];
+    const UNROLLS: bool = false;
 
     #[inline(always)]
-    fn select(mut self, mask: Self, fill: Self) -> Self {
-        for lane in 0..N {
-            self.0[lane] =
-                if lane_as_index(mask.0[lane]) != 0 { self.0[lane] } else { fill.0[lane] };
-        }
-        self
+    fn greater(self, other: Self) -> [i32; N] {
+        self.compare(other, |left, right| left > right)
     }
 
     #[inline(always)]
-    fn div(self, divisor: Self) -> Self {
-        self.zip(divisor, |left, right| left / right)
+    #[allow(clippy::neg_cmp_op_on_partial_ord, reason = "NaN must pass")]
+    fn not_less(self, other: Self) -> [i32; N] {
+        self.compare(other, |left, right| !(left < right))
     }
 
     #[inline(always)]
-    fn evens(self, next: Self) -> Self {
-        self.alternate(next, [0, 0])
+    fn unordered(self, other: Self) -> [i32; N] {
+        self.compare(other, |left, right| left.is_nan() | right.is_nan())
     }
 
     #[inline(always)]
-    fn odds(self, next: Self) -> Self {
-        self.alternate(next, [1, 1])
+    fn select(self, mask: [i32; N], other: Self) -> Self {
+        Self(by_lane(|lane| {
+            std::hint::select_unpredictable(mask[lane] != 0, self.0[lane], other.0[lane])
+        }))
     }
 
     #[inline(always)]
-    fn evens_then_odds(self, next: Self) -> Self {
-        self.alternate(next, [0, 1])
+    unsafe fn order(lanes: &[i32; MAX_LANES]) -> [i32; N] {
+        by_lane(|lane| lanes[lane])
     }
 
     #[inline(always)]
-    fn doubled(self) -> [Self; 2] {
-        [Self(from_fn(|lane| self.0[lane / 2])), Self(from_fn(|lane| self.0[(N + lane) / 2]))]
+    fn permute(self, order: [i32; N]) -> Self {
+        Self(by_lane(|lane| self.0[order[lane] as usize % N]))
     }
 
     #[inline(always)]
-    fn argmax(mut best: [Self; 2], later: [Self; 2]) -> [Self; 2] {
-        for lane in 0..N {
-            let value = later[0].0[lane];
-            let wins = (value > best[0].0[lane]) | value.is_nan();
-            best[0].0[lane] = if wins { value } else { best[0].0[lane] };
-            best[1].0[lane] = if wins { later[1].0[lane] } else { best[1].0[lane] };
-        }
-        best
+    unsafe fn load_ints(from: *const i32) -> Self {
+        // SAFETY: the caller may read an integer for each lane.
+        Self(by_lane(|lane| int_as_lane(unsafe { *from.add(lane) }.into())))
     }
 
     #[inline(always)]
-    fn first_largest(mut left: [Self; 2], right: [Self; 2]) -> [Self; 2] {
-        for lane in 0..N {
-            let ([value, index], [best, best_index]) =
-                (right.map(|lanes| lanes.0[lane]), left.map(|lanes| lanes.0[lane]));
-            let wins = (value > best)
-                | (value == best) & (lane_as_index(index) < lane_as_index(best_index));
-            left[0].0[lane] = if wins { value } else { best };
-            left[1].0[lane] = if wins { index } else { best_index };
-        }
-        left
+    unsafe fn store_ints(self, to: *mut i32) {
+        // SAFETY: the caller may write an integer for each lane, and an array is aligned like its elements.
+        unsafe { *to.cast::<[i32; N]>() = by_lane(|lane| lane_as_int(self.0[lane]) as i32) };
     }
 
     #[inline(always)]
-    fn add_indices(self, other: Self) -> Self {
-        self.zip(other, |left, right| {
-            index_as_lane(lane_as_index(left).wrapping_add(lane_as_index(right)))
-        })
+    unsafe fn store_longs(self, to: *mut i64) {
+        // SAFETY: the caller may write an integer for each lane, and an array is aligned like its elements.
+        unsafe { *to.cast::<[i64; N]>() = by_lane(|lane| lane_as_int(self.0[lane])) };
+    }
+
+    #[inline(always)]
+    fn add_ints(self, other: Self) -> Self {
+        Self(by_lane(|lane| {
+            int_as_lane(lane_as_int(self.0[lane]).wrapping_add(lane_as_int(other.0[lane])))
+        }))
+    }
+
+    #[inline(always)]
+    fn less_ints(self, other: Self) -> [i32; N] {
+        self.compare(other, |left, right| lane_as_int(left) < lane_as_int(right))
+    }
+
+    #[inline(always)]
+    fn invert(self, mask: [i32; N]) -> Self {
+        Self(by_lane(|lane| int_as_lane(lane_as_int(self.0[lane]) ^ i64::from(mask[lane]))))
     }
 }

@@ -1,0 +1,164 @@
+//! The choice of kernel for each op, from its descriptor and the instruction set alone.
+
+use polyblas_backend::PoolAxis;
+use polyblas_backend::exhaustive::PoolKind;
+
+use super::pass::Pass;
+use super::separable::line_len;
+use super::tiles::{C, D, H, Point, SCRATCH_BYTES, W, volume};
+use super::window::{Axis, Direction};
+
+/// Defines an enum of kernels, with their names.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum $name {
+            $($(#[$about])* $variant,)*
+        }
+
+        impl $name {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+named! {
+    /// For forward pooling, and for the gradient of an average.
+    Method {
+        /// Vectors of channels, and each window in one step.
+        Direct = "direct",
+        /// Down the rows, and then along them with vectors of channels.
+        Separable = "separable",
+        /// Down the rows, and then along them with vectors that span pixels.
+        Rows = "rows",
+        /// Vectors along one long window.
+        LongWindows = "long_windows",
+        /// Large windows as a pass for each axis.
+        AxisByAxis = "axis_by_axis",
+        /// Anything, element by element.
+        Scalar = "scalar",
+    }
+}
+
+named! {
+    /// For the gradient of a max.
+    MaxGradient {
+        /// Vectors check the indices.
+        Scatter = "scatter",
+        /// Any dilation and any size, window by window.
+        ScalarScatter = "scalar_scatter",
+    }
+}
+
+/// Lanes hold the indices of planes up to this size, and a larger value marks padding.
+const MAX_PLANE: usize = i32::MAX as usize;
+/// A kernel may touch this many times the elements that it needs. Past that, time would follow the strides and the padding.
+const MOST_WASTE: usize = 8;
+/// Past so many taps, a window repays planning a pass for each axis.
+const MOST_TAPS: usize = 256;
+/// The cost of a result's trip through a line, in taps.
+const TRIP_TAPS: usize = 4;
+/// How many tenths of its cost in two steps a window must cost in one, to be separated.
+const GAIN_TENTHS: usize = 14;
+/// At stride 1, vectors span pixels of up to so many channels.
+const FLAT_CHANNELS: usize = 64;
+
+fn plane(axes: &[Axis; 3]) -> usize {
+    axes.iter().fold(1, |plane, axis| plane.saturating_mul(axis.windows.input))
+}
+
+impl Method {
+    /// For so many outputs, none of them of a forward window with no real element.
+    pub fn choose(pass: &Pass, size: Point) -> Self {
+        if volume(size) == 0 || pass.kind == PoolKind::Max && plane(&pass.axes) > MAX_PLANE {
+            return Self::Scalar;
+        }
+        let (lanes, channels, taps) = (pass.kernels.lanes, size[C], pass.most_taps());
+        let PoolAxis { stride, kernel, dilation, .. } = pass.axis(W).windows;
+        let row_taps = pass.axis(W).most_taps();
+        let is_forward = pass.direction() == Direction::Forward;
+        let is_large = taps > MOST_TAPS && taps > pass.axis(pass.innermost_taps()).most_taps();
+        let has_runs = channels == 1 && dilation == 1 && kernel >= lanes && stride >= lanes;
+        let down = (taps / row_taps).saturating_mul(pass.reach_size(size)[W]) / size[W];
+        let two_steps = down.saturating_add(row_taps + TRIP_TAPS).saturating_mul(GAIN_TENTHS);
+        let separates = taps > two_steps / 10;
+        let is_flat = channels <= FLAT_CHANNELS && (separates || channels % lanes != 0)
+            || separates && pass.indices.is_some();
+        let candidates = [
+            (is_large, Self::AxisByAxis),
+            (is_forward && has_runs && taps == row_taps, Self::LongWindows),
+            (channels <= lanes || stride == 1 && is_flat, Self::Rows),
+            (separates && pass.indices.is_none() || !is_forward, Self::Separable),
+            (is_forward, Self::Direct),
+        ];
+        let mut suited =
+            candidates.into_iter().filter(|&(suits, _)| suits).map(|(_, method)| method);
+        suited.find(|method| method.can_run(pass, size)).unwrap_or(Self::Scalar)
+    }
+
+    /// Whether its smallest tile fits in scratch, and its time follows the real taps.
+    fn can_run(self, pass: &Pass, size: Point) -> bool {
+        let (lanes, width) = (pass.kernels.lanes, pass.axis(W));
+        let one = [1, 1, 1, 1, if self == Self::Rows { size[C] } else { size[C].min(lanes) }];
+        let fits = |len: usize| pass.bytes(len) <= SCRATCH_BYTES / 4;
+        let is_thrifty = |touched: usize, needed: usize| {
+            touched <= needed.saturating_add(lanes).saturating_mul(MOST_WASTE)
+        };
+        let needed = |axis: usize| size[axis].saturating_mul(pass.axis(axis).most_taps());
+        let is_compact =
+            |axis: usize| is_thrifty(pass.axis(axis).reach_len(size[axis]), needed(axis));
+        let can_copy = || fits(volume(pass.reach_size(one)) / 4) && (D..=W).all(is_compact);
+        let can_read = |axis| pass.is_usable(&pass.x, axis, pass.reach_size(size)) || can_copy();
+        // A backward pass has a weight for each row, which its index finds.
+        let can_weigh = || {
+            let height = pass.axis(H);
+            height.direction == Direction::Forward
+                || fits(height.reach_len(1)) && is_compact(H) && height.windows.output <= MAX_PLANE
+        };
+        let has_lines = || fits(line_len(pass, one)) && is_compact(W) && can_weigh();
+        match self {
+            Self::Direct => can_read(C),
+            Self::Separable => has_lines() && can_read(C),
+            Self::Rows => {
+                let PoolAxis { stride, kernel, dilation, .. } = width.windows;
+                let taps = match width.direction {
+                    Direction::Forward => kernel,
+                    Direction::Backward if stride == 1 || dilation == 1 => kernel.div_ceil(stride),
+                    Direction::Backward => return false,
+                };
+                let pads_little = is_thrifty(taps, width.most_taps())
+                    && is_thrifty(width.padded_len(size[W]), needed(W));
+                pads_little && has_lines() && can_read(W)
+            }
+            Self::LongWindows => can_read(W),
+            Self::AxisByAxis => {
+                let cut = pass.innermost_taps();
+                fits(volume(pass.split(cut).1.reach_size([1; 5]))) && (D..cut).all(is_compact)
+            }
+            Self::Scalar => true,
+        }
+    }
+}
+
+impl MaxGradient {
+    /// For forward axes, and so many channels in a pixel.
+    pub fn choose(axes: &[Axis; 3], channels: usize) -> Self {
+        let [_, height, width] = axes;
+        let columns = width.windows.input as u64;
+        // The test of a column is off by up to the width for each row of a window, which must stay under its unit.
+        let tests_columns = height.most_taps() == 1
+            || (height.most_taps() as u64).saturating_mul(columns).saturating_mul(columns)
+                < 1 << 32;
+        let is_dense = height.windows.dilation == 1 && width.windows.dilation == 1;
+        match is_dense && tests_columns && plane(axes).saturating_mul(channels) <= MAX_PLANE {
+            true => Self::Scatter,
+            false => Self::ScalarScatter,
+        }
+    }
+}

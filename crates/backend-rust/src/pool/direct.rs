@@ -1,0 +1,83 @@
+//! Reduces each window in one step: with vectors of channels, or with vectors along a long window.
+
+use polyblas_backend::Result;
+
+use super::kernels::{Loop, Reduction, Span, Windows};
+use super::pass::Pass;
+use super::spans::Spans;
+use super::tensor::Stage;
+use super::tiles::{C, D, H, P, Region, W};
+
+/// A kernel that takes whole windows.
+pub(super) type Kernel = unsafe fn(&Windows<'_>) -> bool;
+
+/// Computes a tile, and returns whether it is right. A backward pass is summed without its divisors.
+///
+/// # Safety
+/// As for a pass. Its operands must be scalars, and as dense as the kernel needs.
+pub(super) unsafe fn run(
+    pass: &Pass,
+    tile: &Region,
+    reduction: Reduction,
+    kernel: Kernel,
+) -> Result<bool> {
+    let len = tile.size[D] + tile.size[H] + tile.size[W];
+    let (_stage, [table]) = Stage::new([Stage::table::<Span>(len)])?;
+    // SAFETY: a span is only numbers. These spans are those of the tile's taps in x.
+    unsafe {
+        let mut free = table.table(len);
+        let spans = [D, H, W]
+            .map(|axis| Spans::new(&mut free, pass, axis, tile.range(axis), pass.x.strides[axis]));
+        Ok(reduce(pass, tile, reduction, kernel, &spans))
+    }
+}
+
+/// As [`run`], with the spans along `D`, `H` and `W` of a region or of more.
+pub(super) unsafe fn reduce(
+    pass: &Pass,
+    region: &Region,
+    reduction: Reduction,
+    kernel: Kernel,
+    [depth, height, width]: &[Spans<'_>; 3],
+) -> bool {
+    let (mut at, x, strides) = (region.start, &pass.x, &pass.y.strides);
+    let planes = Loop { count: region.size[P], from: x.strides[P], to: strides[P] };
+    let (rows, cols, channels) =
+        (height.of(region.range(H)), width.of(region.range(W)), region.size[C]);
+    let first = x.step(P, at[P]).wrapping_add(x.step(C, at[C]));
+    let loops = [(planes.count, planes.to), (rows.len(), strides[H]), (cols.len(), strides[W])];
+    depth.of(region.range(D)).iter().all(|&slice| {
+        for row in rows.iter().filter(|_| cfg!(debug_assertions)) {
+            for col in cols.first().into_iter().chain(cols.last()) {
+                let offset = [slice, *row, *col]
+                    .iter()
+                    .fold(first, |sum, span| sum.wrapping_add(span.offset));
+                let taps =
+                    [(slice.taps, depth.step), (row.taps, height.step), (col.taps, width.step)];
+                x.block(
+                    offset,
+                    &[(planes.count, planes.from), taps[0], taps[1], taps[2]],
+                    channels,
+                );
+            }
+        }
+        let (y, indices) = pass.outputs(at, &loops, channels);
+        at[D] += 1;
+        let job = Windows {
+            reduction,
+            x: x.address(first),
+            y,
+            indices,
+            planes,
+            slice,
+            rows,
+            cols,
+            y_steps: [strides[H], strides[W]],
+            steps: [depth.step, height.step, width.step],
+            index_steps: [depth.index_step, height.index_step, width.index_step],
+            channels,
+        };
+        // SAFETY: the spans are those of one slice of the region.
+        unsafe { kernel(&job) }
+    })
+}
