@@ -2,7 +2,7 @@
 
 use polyblas_backend::Element;
 
-use crate::simd::{MAX_LANES, Vector, convert, is_half, opaque, opaque_offset};
+use crate::simd::{Vector, convert, is_half, opaque, opaque_offset};
 
 /// The address of a matrix. Strides are in elements; where an axis has length 1, a stride of 1 is the faster.
 pub(crate) struct Strided<E> {
@@ -65,28 +65,23 @@ pub(crate) unsafe fn copy_block<V: Vector, From: Element, To: Element>(
     rows: usize,
     cols: usize,
 ) {
-    // SAFETY: the caller's promise; the transpose of both is the same copy.
+    let along_rows = to.col_stride == 1 && cols > 1 || to.row_stride != 1;
+    let (from, to, rows, cols) =
+        if along_rows { (*from, *to, rows, cols) } else { (from.t(), to.t(), cols, rows) };
+    // Halves are converted as whole vectors, along their dense axis.
+    let lanes = V::Transposer::LANES;
+    let transposes = to.col_stride == 1 && from.row_stride == 1 && rows.min(cols) >= 2;
+    // SAFETY: the transpose of both is the same copy, and each routine gets the strides and sizes that it asks for.
     unsafe {
-        V::enter(
-            #[inline(always)]
-            move || {
-                let along_rows = to.col_stride == 1 && cols > 1 || to.row_stride != 1;
-                let (from, to, rows, cols) = if along_rows {
-                    (*from, *to, rows, cols)
-                } else {
-                    (from.t(), to.t(), cols, rows)
-                };
-                if to.col_stride == 1 && from.col_stride == 1 {
-                    copy_rows::<V, From, To>(from, to, rows, cols);
-                } else if to.col_stride == 1 && from.row_stride == 1 && rows.min(cols) >= V::LANES {
-                    copy_squares::<V, From, To>(from, to, rows, cols);
-                } else if rows > cols {
-                    copy_elements(from.t(), to.t(), cols, rows);
-                } else {
-                    copy_elements(from, to, rows, cols);
-                }
-            },
-        );
+        if to.col_stride == 1 && from.col_stride == 1 {
+            copy_rows::<V, From, To>(from, to, rows, cols);
+        } else if const { !is_half::<From>() } && transposes && cols >= lanes {
+            gather_columns::<V::Transposer, To>(from.cast(), to, rows, cols);
+        } else if const { !is_half::<To>() } && transposes && rows >= lanes {
+            scatter_columns::<V::Transposer, From>(from, to.cast(), rows, cols);
+        } else {
+            copy_by_element(from, to, rows, cols);
+        }
     }
 }
 
@@ -99,84 +94,167 @@ unsafe fn copy_rows<V: Vector, From: Element, To: Element>(
     rows: usize,
     cols: usize,
 ) {
-    // SAFETY: every access lies within the first `cols` elements of a row.
+    // SAFETY: the CPU has `V`, and every access lies within the first `cols` elements of a row.
     unsafe {
-        // The width of a panel, with no inner loop.
-        if cols == 2 * V::LANES {
-            for row in 0..rows {
-                let (from, to) = (from.at(row, 0), to.at(row, 0));
-                let (left, right) = (V::load_as(from), V::load_as(from.add(V::LANES)));
-                left.store_as(to);
-                right.store_as(to.add(V::LANES));
-            }
-            return;
-        }
-        for row in 0..rows {
-            let (from, to) = (from.at(row, 0), to.at(row, 0));
-            if cols < V::LANES {
-                V::load_first_as(from, cols).store_first_as(to, cols);
-                continue;
-            }
-            let (last, mut col) = (cols - V::LANES, 0);
-            while col + 3 * V::LANES <= last {
-                let (from, to) = (opaque(from.add(col)), opaque(to.add(col)).cast_mut());
-                for vector in 0..4 {
-                    V::load_as(from.add(vector * V::LANES)).store_as(to.add(vector * V::LANES));
+        V::enter(
+            #[inline(always)]
+            move || {
+                // The width of a panel, with no inner loop.
+                if cols == 2 * V::LANES {
+                    for row in 0..rows {
+                        let (from, to) = (opaque(from.at(row, 0)), to.at(row, 0));
+                        let (left, right) = (V::load_as(from), V::load_as(from.add(V::LANES)));
+                        left.store_as(to);
+                        right.store_as(to.add(V::LANES));
+                    }
+                    return;
                 }
-                col += 4 * V::LANES;
-            }
-            while col < cols {
-                V::load_as(from.add(col.min(last))).store_as(to.add(col.min(last)));
-                col = opaque_offset((col + V::LANES) as isize) as usize;
-            }
-        }
+                for row in 0..rows {
+                    let (from, to) = (from.at(row, 0), to.at(row, 0));
+                    if cols < V::LANES {
+                        V::load_first_as(from, cols).store_first_as(to, cols);
+                        continue;
+                    }
+                    let (last, mut col) = (cols - V::LANES, 0);
+                    while col + 3 * V::LANES <= last {
+                        let (from, to) = (opaque(from.add(col)), opaque(to.add(col)).cast_mut());
+                        for vector in 0..4 {
+                            let at = vector * V::LANES;
+                            V::load_as(from.add(at)).store_as(to.add(at));
+                        }
+                        col += 4 * V::LANES;
+                    }
+                    while col < cols {
+                        V::load_as(from.add(col.min(last))).store_as(to.add(col.min(last)));
+                        col = opaque_offset((col + V::LANES) as isize) as usize;
+                    }
+                }
+            },
+        );
     }
 }
 
-/// Where pieces of `step` start so as to cover `len`, which is no less. The last overlaps the one before.
-#[inline(always)]
-fn overlapping_starts(len: usize, step: usize) -> impl Iterator<Item = usize> {
-    (0..len.div_ceil(step)).map(move |piece| (piece * step).min(len - step))
+/// Runs `$body` with the start of each piece of `$step` that covers `$len`, which is no less. The last overlaps the one
+/// before.
+macro_rules! for_overlapping {
+    ($start:ident in $len:expr, $step:expr, $body:block) => {{
+        let (last, mut $start) = ($len - $step, 0);
+        loop {
+            $body
+            if $start == last {
+                break;
+            }
+            $start = last.min($start + $step);
+        }
+    }};
 }
 
+/// Transposes with whole vectors in `to`.
+///
 /// # Safety
-/// As for [`copy_block`], from dense columns to dense rows, at least `V::LANES` of each.
-#[inline(always)]
-unsafe fn copy_squares<V: Vector, From: Element, To: Element>(
+/// As for [`copy_block`], from dense columns to dense rows, with at least two rows and `V::LANES` columns.
+unsafe fn gather_columns<V: Vector, To: Element>(
+    from: Strided<V::Scalar>,
+    to: Strided<To>,
+    rows: usize,
+    cols: usize,
+) {
+    // SAFETY: the CPU has `V`, and each piece starts early enough to end within both matrices.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                macro_rules! piece {
+                    ($load:ident, $row:expr, $col:expr) => {
+                        let vectors = V::$load(opaque(from.at($row, $col)), from.col_stride);
+                        let mut row = to.at($row, $col).cast_const();
+                        for vector in vectors {
+                            vector.store_as(row.cast_mut());
+                            row = opaque(row.wrapping_offset(to.row_stride));
+                        }
+                    };
+                }
+                if rows < 4 {
+                    for_overlapping!(row in rows, 2, {
+                        for_overlapping!(col in cols, V::LANES, { piece!(load_2_columns, row, col); });
+                    });
+                } else if rows < 8 {
+                    for_overlapping!(row in rows, 4, {
+                        for_overlapping!(col in cols, V::LANES, { piece!(load_4_columns, row, col); });
+                    });
+                } else {
+                    // Bands a cache line wide, so that each line of `to` is written whole while few lines of `from` are open.
+                    let band = (64 / size_of::<To>()).clamp(V::LANES, cols);
+                    for_overlapping!(first in cols, band, {
+                        for_overlapping!(row in rows, 8, {
+                            for_overlapping!(col in band, V::LANES, {
+                                piece!(load_4_columns, row, first + col);
+                                piece!(load_4_columns, row + 4, first + col);
+                            });
+                        });
+                    });
+                }
+            },
+        );
+    }
+}
+
+/// Transposes with whole vectors in `from`.
+///
+/// # Safety
+/// As for [`copy_block`], from dense columns to dense rows, with at least `V::LANES` rows and two columns.
+unsafe fn scatter_columns<V: Vector, From: Element>(
+    from: Strided<From>,
+    to: Strided<V::Scalar>,
+    rows: usize,
+    cols: usize,
+) {
+    // SAFETY: the CPU has `V`, and each piece starts early enough to end within both matrices.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                // The lines of a band of `to` stay open until they are whole.
+                let band = rows.min(64);
+                macro_rules! pieces {
+                    ($store:ident, $width:literal) => {
+                        for_overlapping!(first in rows, band, {
+                            for_overlapping!(col in cols, $width, {
+                                for_overlapping!(row in band, V::LANES, {
+                                    let mut start = from.at(first + row, col).cast_const();
+                                    let mut vectors = [V::zero(); $width];
+                                    for vector in &mut vectors {
+                                        *vector = V::load_as(start);
+                                        start = opaque(start.wrapping_offset(from.col_stride));
+                                    }
+                                    let to_start = opaque(to.at(first + row, col)).cast_mut();
+                                    V::$store(vectors, to_start, to.row_stride);
+                                });
+                            });
+                        })
+                    };
+                }
+                if cols < 4 { pieces!(store_2_columns, 2) } else { pieces!(store_4_columns, 4) }
+            },
+        );
+    }
+}
+
+/// [`copy_elements`] along the longer axis, compiled once for all instruction sets.
+///
+/// # Safety
+/// As for [`copy_block`].
+#[inline(never)]
+unsafe fn copy_by_element<From: Element, To: Element>(
     from: Strided<From>,
     to: Strided<To>,
     rows: usize,
     cols: usize,
 ) {
-    let lanes = V::LANES;
-    let mut squares = [std::mem::MaybeUninit::<[V::Scalar; MAX_LANES * MAX_LANES]>::uninit(); 2];
-    let (wide_from, wide_to) = (
-        Strided::row_major(squares[0].as_mut_ptr().cast(), lanes),
-        Strided::row_major(squares[1].as_mut_ptr().cast(), lanes),
-    );
-    // Bands a cache line wide, so that each line of `to` is written whole while few lines of `from` are open.
-    let band = (64 / size_of::<To>()).clamp(lanes, cols);
-    for first_col in overlapping_starts(cols, band) {
-        for row in overlapping_starts(rows, lanes) {
-            for col in overlapping_starts(band, lanes) {
-                let (from, to) =
-                    (from.from(row, first_col + col).t(), to.from(row, first_col + col));
-                // SAFETY: the square lies within both matrices. Halves pass through squares on the stack, each written
-                // before it is read; other types are the scalar type.
-                unsafe {
-                    if is_half::<From>() {
-                        copy_rows::<V, From, V::Scalar>(from, wide_from, lanes, lanes);
-                    }
-                    let source = if is_half::<From>() { wide_from } else { from.cast() };
-                    let target = if is_half::<To>() { wide_to } else { to.cast() };
-                    V::transpose(source.ptr, source.row_stride, target.ptr, target.row_stride);
-                    if is_half::<To>() {
-                        copy_rows::<V, V::Scalar, To>(wide_to, to, lanes, lanes);
-                    }
-                }
-            }
-        }
-    }
+    let (from, to, rows, cols) =
+        if rows > cols { (from.t(), to.t(), cols, rows) } else { (from, to, rows, cols) };
+    // SAFETY: the transpose of both is the same copy.
+    unsafe { copy_elements(from, to, rows, cols) }
 }
 
 /// # Safety

@@ -6,20 +6,22 @@ use std::sync::Arc;
 use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{Element, Ops, Plan, every_op};
 
+use crate::gemm::KernelRecord;
 use crate::simd::lanes::PoolVector;
 use crate::workers::Workers;
 
 /// The kernel of every op on `T`, computing in vectors `V`. Holding one proves that the CPU has `V`.
 pub(crate) struct Cpu<V, T> {
     pub workers: Arc<Workers>,
+    pub gemm: KernelRecord,
     types: PhantomData<fn(V, T)>,
 }
 
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     /// # Safety
     /// The CPU must have the instruction set of `V`.
-    pub unsafe fn boxed(workers: &Arc<Workers>) -> Box<dyn Ops<T>> {
-        Box::new(Self { workers: Arc::clone(workers), types: PhantomData })
+    pub unsafe fn boxed(workers: &Arc<Workers>, gemm: KernelRecord) -> Box<dyn Ops<T>> {
+        Box::new(Self { workers: Arc::clone(workers), gemm, types: PhantomData })
     }
 }
 

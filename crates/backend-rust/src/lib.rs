@@ -4,12 +4,13 @@
 //!
 //! - Kernels are written once, generic over a vector type, and compiled for each instruction set. No `target-cpu`
 //!   flag is needed.
-//! - Results are the same bits for every thread count. Paths, block sizes and the order of sums depend on the
-//!   descriptor and the instruction set alone; threads only decide who computes which outputs.
+//! - Results are the same bits for every thread count. The choice of kernel and the order of sums depend on the
+//!   descriptor and the instruction set alone; threads and cache sizes only decide who computes which outputs, and when.
 //! - Scratch memory is bounded by cache sizes, and each thread keeps its own for the next call.
 //! - Work too small to repay a hand-off stays on the calling thread, with no allocation and no lock.
 
 mod block;
+mod caches;
 mod cpu;
 mod gemm;
 mod isa;
@@ -31,6 +32,7 @@ use polyblas_backend::{Backend, BackendInfo, Ops, Result, bf16, every_type, f16}
 pub use shortcuts::{Shortcut, Shortcuts};
 
 use crate::cpu::Cpu;
+use crate::gemm::KernelRecord;
 use crate::workers::Workers;
 
 /// The backend named `rust`.
@@ -80,14 +82,15 @@ impl RustBackend {
                 // SAFETY: the instruction set was found above.
                 unsafe {
                     use simd::$vectors::{F32, F64};
+                    let single = KernelRecord::widening::<F32>();
                     Self {
                         isa,
                         threads,
                         shortcuts: Shortcuts::new::<F32, F64>(),
-                        f32: Cpu::<F32, _>::boxed(&workers),
-                        f64: Cpu::<F64, _>::boxed(&workers),
-                        f16: Cpu::<F32, _>::boxed(&workers),
-                        bf16: Cpu::<F32, _>::boxed(&workers),
+                        f32: Cpu::<F32, _>::boxed(&workers, single),
+                        f64: Cpu::<F64, _>::boxed(&workers, KernelRecord::widening::<F64>()),
+                        f16: Cpu::<F32, _>::boxed(&workers, single),
+                        bf16: Cpu::<F32, _>::boxed(&workers, bf16_record(isa).unwrap_or(single)),
                     }
                 }
             };
@@ -108,6 +111,18 @@ impl RustBackend {
     #[doc(hidden)]
     pub fn shortcuts(&self) -> Shortcuts {
         self.shortcuts
+    }
+}
+
+/// The gemm kernels on the CPU's bf16 instructions, if it has any that go with `isa`.
+fn bf16_record(isa: Isa) -> Option<KernelRecord> {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 if isa.is_available() && is_x86_feature_detected!("avx512bf16") => {
+            // SAFETY: the guard has found the instruction set and its extension.
+            Some(unsafe { KernelRecord::pairing::<simd::bf16_pairs::Avx512Bf16>() })
+        }
+        Isa::Avx512 | Isa::Avx2 | Isa::Neon | Isa::Portable => None,
     }
 }
 

@@ -1,275 +1,333 @@
-//! The drivers for products that are bound by arithmetic: they keep the microkernel fed from the caches.
+//! The driver of tiles: it keeps the microkernel fed from the caches.
+//!
+//! A block of KC × NC of B lies in the L2 cache while strips of A pass over it. The first rows of A, the head, take the
+//! block one band of columns at a time: their arithmetic hides the packing of each band, and the prefetching of the next.
+//! If A has few rows they are all the head, and each band overwrites the last.
 
 use std::iter::once;
 use std::ops::Range;
 
-use polyblas_backend::{Result, Scalar};
+use polyblas_backend::Result;
 
-use super::grid::Grid;
-use super::kernels::{Ahead, DOT_ROWS, Dots, Kernels, Output, TILE_ROWS};
-use super::path::Path;
-use super::product::{Matrix, Product, bytes_of, padded};
-use super::sweep::{Bands, band_cols, sweep};
-use super::tuning::{
-    COLUMN_GROUP_BYTES, NEAR_BYTES, PACKING_ROWS, PANEL_ROWS, ROW_GROUP_BYTES, SLAB_BYTES,
-    SLAB_ROWS,
-};
-use crate::block::Strided;
+use super::kernels::{CACHE_LINE, GROUP_COLS, KernelRecord, Prefetch};
+use super::matrix::{Buffer, Layout, Matrix, buffers, bytes, padded, size};
+use super::panels::{PanelsMut, Source};
+use super::plan::{Method, Plan};
+use super::product::{Output, Product};
 use crate::pieces::Pieces;
-use crate::scratch::Scratch;
 
-/// One scratch buffer, cut into room for B, for A and for leftover columns.
-struct Room<S> {
-    _scratch: Scratch<S>,
-    b: *mut S,
-    a: Strided<S>,
-    leftover: Strided<S>,
-}
+/// The strips in the head, and the most that are all taken as the head.
+const HEAD_STRIPS: usize = 8;
+const MOST_HEAD_STRIPS: usize = 22;
 
-impl<S: Scalar> Room<S> {
-    fn new(steps: usize, b_cols: usize, a_rows: usize) -> Result<Self> {
-        let (row_len, b_len) = (padded::<S>(steps), padded::<S>(steps * b_cols));
-        let mut scratch = Scratch::<S>::new(b_len + (a_rows + DOT_ROWS) * row_len)?;
-        let b = scratch.as_mut_ptr();
-        let a = Strided::row_major(b.wrapping_add(b_len), row_len);
-        Ok(Self { _scratch: scratch, b, a, leftover: a.from(a_rows, 0) })
-    }
-}
+/// The fewest panels in a band.
+const BAND_PANELS: usize = 4;
 
-/// The last few columns of C, computed as inner products.
-struct Leftover<S> {
-    first: usize,
-    count: usize,
-    /// Those columns of B, as rows.
-    packed: Strided<S>,
-}
-
-impl<S: Scalar> Leftover<S> {
-    fn count(product: &Product<S>, path: &Path, kernels: &Kernels<S>) -> usize {
-        if path.dots_for_leftover { product.n % kernels.lanes } else { 0 }
-    }
-
-    /// # Safety
-    /// The product must be valid, and `room` made for these steps.
-    unsafe fn pack(
-        product: &Product<S>,
-        count: usize,
-        steps: &Range<usize>,
-        room: &Room<S>,
-        kernels: &Kernels<S>,
-    ) -> Self {
-        let first = product.n - count;
-        if count > 0 {
-            // SAFETY: the caller's promise. They are within one vector, and so within one panel of a packed B.
-            unsafe {
-                product.b_from(steps.start, first).t().pack(
-                    kernels,
-                    count,
-                    steps.len(),
-                    room.leftover,
-                )
-            };
-        }
-        Self { first, count, packed: room.leftover }
-    }
-
-    /// # Safety
-    /// `a`, with dense rows, and `output` must be valid for these rows.
-    unsafe fn run(
-        &self,
-        a: Strided<S>,
-        rows: usize,
-        k: usize,
-        output: &Output<S>,
-        kernels: &Kernels<S>,
-    ) {
-        if self.count > 0 {
-            let output = output.from(0, self.first).t();
-            let dots = Dots { n: rows, k, a: self.packed, b: a.t().cast(), output, lead: None };
-            // SAFETY: the caller's promise; this is the transposed product.
-            unsafe { kernels.typed(S::FLOAT).dots[self.count - 1](&dots) };
-        }
-    }
-}
-
-/// Whether the rows of a tile of A fall into the same sets of the L1 cache, where B would evict them.
-fn rows_collide(a: Matrix) -> bool {
-    a.at.row_stride.unsigned_abs().wrapping_mul(a.float.dtype().size()).is_multiple_of(4096)
-}
-
-/// Holds a block of B in the L2 cache, and sweeps strips of A across it. The first strips pack it.
-///
-/// # Safety
-/// As for [`Path::run`]. Unless `packs_b`, B must hold `S` in dense rows.
-pub(super) unsafe fn blocks<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
+/// How one product is cut up. Nothing here changes the order of a sum.
+struct Blocking {
+    /// MC rows each.
+    slabs: Pieces,
+    /// NC columns each. They leave out the `leftover` ones, which are inner products.
+    blocks: Pieces,
+    leftover: usize,
+    head_rows: usize,
+    /// The later rows that are packed, prefetched and finished together.
+    group_rows: usize,
+    band_cols: usize,
+    packs_a: bool,
     packs_b: bool,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    let most_cols = (kernels.block_bytes / bytes_of::<S>(path.steps.longest().max(1), 1)).min(4096);
-    let columns = Pieces::at_most(
-        product.n - Leftover::count(product, path, kernels),
-        most_cols,
-        kernels.tile_cols,
-    );
-    // A piece of A that meets several blocks of B stays in the L3 cache, and its pages and those of C in the TLB.
-    let slab_rows = match columns.len() {
-        1 => product.m,
-        _ => (SLAB_BYTES / bytes_of::<S>(padded::<S>(path.steps.longest()), 1)).min(SLAB_ROWS),
-    };
-    Pieces::at_most(product.m, slab_rows, TILE_ROWS).iter().try_for_each(|rows| {
-        // SAFETY: the caller's promise, for some of its rows.
-        unsafe { slab(&product.block(rows, 0..product.n), path, packs_b, columns, kernels) }
-    })
+    /// Whether all of a slab of A, or all of a block of B, stays packed.
+    keeps_a: bool,
+    keeps_b: bool,
+    prefetches_a: bool,
+    prefetches_b: bool,
+    prefetches_c: bool,
 }
 
-/// # Safety
-/// As for [`blocks`]. The `columns` are all but the leftover ones.
-unsafe fn slab<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
-    packs_b: bool,
-    columns: Pieces,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    let Product { m, n, k, a, b, .. } = *product;
-    let (width, most_steps) = (kernels.tile_cols, path.steps.longest());
-    let leftover_count = Leftover::count(product, path, kernels);
-    let packs_a = !a.holds::<S>()
-        || packs_b && !a.has_dense_rows()
-        || rows_collide(a) && n >= 4 * width && k >= 64;
-    let (a_is_far, prefetch_c) =
-        (bytes_of::<S>(m, k) > NEAR_BYTES, bytes_of::<S>(m, n) > NEAR_BYTES);
-    let packing_rows = match packs_b {
-        true if m < PACKING_ROWS + TILE_ROWS => m,
-        true => PACKING_ROWS,
-        false => 0,
-    };
-    // A group and the next, which is prefetched, share the L2 cache with B.
-    let group_rows = match (packs_a || a_is_far, a.has_dense_rows()) {
-        (false, _) => m,
-        (true, true) => ROW_GROUP_BYTES / size_of::<S>(),
-        (true, false) => COLUMN_GROUP_BYTES / size_of::<S>(),
-    };
-    let groups = Pieces::at_most(m - packing_rows, group_rows, TILE_ROWS);
-    let keeps_a = packs_a && columns.len() > 1;
-    let room = Room::<S>::new(
-        most_steps,
-        if packs_b { columns.longest().next_multiple_of(width) } else { 0 },
-        if keeps_a {
-            m
-        } else if packs_a {
-            packing_rows.max(groups.longest())
-        } else {
-            0
-        },
-    )?;
+impl Blocking {
+    fn new(product: &Product<'_>, plan: &Plan, record: &KernelRecord, kc: usize) -> Self {
+        let (a, b, [m, n, k]) = (&product.a, product.b.layout(), product.sizes());
+        let KernelRecord { caches, scalar, mr, nr, .. } = *record;
+        let (line_bytes, granule) = (record.packed_bytes(kc), nr.max(product.b.granule()));
+        let leftover = if plan.dots_for_leftover { n & (record.lanes - 1) } else { 0 };
+        let packs_b = plan.method == Method::PackingTiles;
+        let is_far = |bytes| bytes > caches.l2 / 2;
+        // The hardware follows the caller's panels well enough while they come from a cache.
+        let is_streamed = !packs_b && product.b.granule() > 1;
+        let prefetches_b = b.bytes() > if is_streamed { caches.l3 / 4 } else { caches.l2 / 2 };
+        // The rows of a tile would fall into the same sets of the L1 cache, where B would evict them.
+        let rows_collide =
+            (a.row_stride.unsigned_abs().wrapping_mul(size(a.float))).is_multiple_of(4096);
+        let packs_a =
+            plan.packs_a || a.float != scalar || rows_collide && m > 3 && n >= 4 * nr && k >= 64;
 
-    for steps in path.steps.iter() {
-        for cols in columns.iter() {
-            let (depth, output) = (steps.len(), product.output().for_steps(&steps, k));
-            let in_place = b.from(steps.start, cols.start).at.cast();
-            let mut grid = Grid::new(kernels, [0, cols.len(), depth], room.a, in_place, output);
-            grid.prefetch_c = prefetch_c;
-            if packs_b {
-                (grid.b, grid.tile_stride) =
-                    (Strided::row_major(room.b, width), (depth * width) as isize);
+        let fits_head = m <= MOST_HEAD_STRIPS * mr && m * line_bytes <= caches.l2 / 2;
+        let is_all_head = fits_head && 2 * n > m;
+        let blocks =
+            Pieces::at_most(n - leftover, if is_all_head { n } else { record.nc(kc) }, granule);
+        let head_rows = match is_all_head {
+            true => m,
+            false if packs_b || prefetches_b => HEAD_STRIPS * mr,
+            false => 0,
+        };
+        // A group and the next, which is prefetched, share the L2 cache with B. A transposed one has whole cache lines.
+        let fewest_rows = if a.has_dense_rows() { 48 } else { 3 * CACHE_LINE } / size(scalar);
+        let row_bytes = line_bytes + bytes(scalar, blocks.longest(), 1);
+        let group_bytes = if is_far(a.bytes()) || packs_a { caches.l1 / 2 } else { 4 * caches.l1 };
+        let band_bytes = if packs_b || kc > 32 { caches.l1 / 2 } else { caches.l2 / 4 };
+        Self {
+            slabs: Pieces::at_most(m, if blocks.len() == 1 { m } else { record.mc(kc) }, mr),
+            blocks,
+            leftover,
+            head_rows,
+            group_rows: fewest_rows.max(group_bytes / row_bytes),
+            band_cols: (band_bytes / line_bytes)
+                .max(1)
+                .next_multiple_of((BAND_PANELS * nr).max(record.tile_cols(m)).max(GROUP_COLS)),
+            packs_a,
+            packs_b,
+            keeps_a: packs_a && blocks.len() > 1,
+            keeps_b: packs_b && !is_all_head,
+            prefetches_a: is_far(a.bytes()),
+            prefetches_b,
+            prefetches_c: is_far(product.output.c.bytes()),
+        }
+    }
+
+    /// The rows of the head, which leaves no lone strip.
+    fn head(&self, m: usize, record: &KernelRecord) -> usize {
+        if self.head_rows != 0 && m < self.head_rows + record.mr { m } else { self.head_rows }
+    }
+}
+
+struct Driver<'a> {
+    record: &'a KernelRecord,
+    blocking: Blocking,
+    a_buffer: Buffer<'a>,
+    b_buffer: Buffer<'a>,
+    leftover_buffer: Buffer<'a>,
+}
+
+/// Computes a product whose C has dense rows of the scalar type.
+pub(super) fn blocked(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()> {
+    let ([_, n, k], scalar) = (product.sizes(), record.scalar);
+    let steps = plan.steps(k);
+    let blocking = Blocking::new(product, plan, record, steps.longest());
+    let (depth, slab_rows) = (record.packed_len(steps.longest()), blocking.slabs.longest());
+    let a_rows = match (blocking.packs_a, blocking.keeps_a) {
+        (false, _) => 0,
+        (true, true) => slab_rows,
+        (true, false) => slab_rows.min(blocking.group_rows.max(blocking.head_rows) + record.mr),
+    };
+    let b_cols = match (blocking.packs_b, blocking.keeps_b) {
+        (false, _) if product.b.layout().float == scalar => 0,
+        (false, _) => record.nr,
+        (true, true) => padded(scalar, blocking.blocks.longest() + record.nr),
+        (true, false) => padded(scalar, blocking.band_cols.min(n + record.nr)),
+    };
+    let (row_len, mut scratch) = (padded(scalar, depth), None);
+    let lens = [depth * b_cols, a_rows * row_len, blocking.leftover * row_len];
+    let [b_buffer, a_buffer, leftover_buffer] = buffers(&mut scratch, scalar, lens)?;
+    let driver = Driver { record, blocking, a_buffer, b_buffer, leftover_buffer };
+
+    for rows in driver.blocking.slabs.iter() {
+        let slab = product.block(rows, 0..n);
+        for steps in steps.iter() {
+            for cols in driver.blocking.blocks.iter() {
+                driver.block(&slab, &steps, &cols);
             }
-            let is_packed = keeps_a && cols.start > 0;
-            let source = if is_packed { Matrix::of(room.a) } else { a.from(0, steps.start) };
-            let later =
-                groups.iter().map(|rows| rows.start + packing_rows..rows.end + packing_rows);
-            // SAFETY: every block lies within the product, and the room fits the longest.
-            unsafe {
-                let count = if cols.start == 0 { leftover_count } else { 0 };
-                let leftover = Leftover::pack(product, count, &steps, &room, kernels);
-                for rows in once(0..packing_rows).chain(later).filter(|rows| !rows.is_empty()) {
-                    let group = source.from(rows.start, 0);
-                    grid.a = if packs_a && !is_packed {
-                        group.pack(
-                            kernels,
-                            rows.len(),
-                            depth,
-                            room.a.from(if keeps_a { rows.start } else { 0 }, 0),
-                        )
-                    } else {
-                        group.at.cast()
-                    };
-                    (grid.m, grid.output) = (rows.len(), output.from(rows.start, cols.start));
-                    if rows.end <= packing_rows {
-                        sweep(product, &grid, [steps.start, cols.start], Bands::Kept, kernels);
-                        leftover.run(grid.a, rows.len(), depth, &output, kernels);
-                        continue;
-                    }
-                    let next = match (rows.end < m, cols.end + leftover_count < n) {
-                        (true, _) => source.from(rows.end, 0),
-                        (_, true) => source,
-                        _ => a.from(0, steps.end),
-                    };
-                    let mut ahead = if a_is_far {
-                        next.ahead(rows.len(), depth, grid.ahead_steps(kernels))
-                    } else {
-                        Ahead::NOTHING
-                    };
-                    if grid.n <= width && leftover.count == 0 {
-                        grid.by_columns(kernels, &mut ahead);
-                        continue;
-                    }
-                    grid.by_rows(kernels, &mut ahead, |row, height| {
-                        let output = output.from(rows.start + row, 0);
-                        leftover.run(grid.a.from(row, 0), height, depth, &output, kernels);
-                    });
+        }
+    }
+    Ok(())
+}
+
+/// The range that follows `range` and is as long, up to `end`.
+fn after(range: &Range<usize>, end: usize) -> Range<usize> {
+    range.end..end.min(range.end + range.len())
+}
+
+impl<'a> Driver<'a> {
+    /// Adds the product of a slab of A and one block of B.
+    fn block(&self, slab: &Product<'_>, steps: &Range<usize>, cols: &Range<usize>) {
+        let (Self { record, blocking, .. }, [m, n, k]) = (self, slab.sizes());
+        let (output, depth) = (slab.output.for_steps(steps, k), record.packed_len(steps.len()));
+        let leftover_cols = n - blocking.leftover..n;
+        let leftover =
+            slab.b.as_matrix().filter(|_| cols.start == 0 && blocking.leftover != 0).map(|b| {
+                record
+                    .pack_a(b.block(steps.clone(), leftover_cols.clone()).t(), self.leftover_buffer)
+            });
+        let b = slab.b.block(steps.clone(), cols.clone());
+        let kept = blocking.keeps_b.then(|| self.panels(&b.layout()));
+        let kept_a = blocking.keeps_a.then(|| self.a_buffer.matrix(m, depth));
+
+        let head = blocking.head(m, record);
+        let groups = Pieces::at_most(m - head, blocking.group_rows, record.mr);
+        let later = groups.iter().map(|rows| rows.start + head..rows.end + head);
+        for rows in once(0..head).chain(later).filter(|rows| !rows.is_empty()) {
+            let source = slab.a.block(rows.clone(), steps.clone());
+            let a = match kept_a.map(|kept| kept.block(rows.clone(), 0..depth)) {
+                Some(packed) if cols.start == 0 => {
+                    record.pack(source.t(), packed.t());
+                    *packed
                 }
+                Some(packed) => *packed,
+                None if blocking.packs_a => record.pack_a(source, self.a_buffer),
+                None => source,
+            };
+            let group = output.block(rows.clone(), cols.clone());
+            if rows.end <= head {
+                self.head(a, slab.b, steps, cols, kept, &group);
+            } else {
+                let mut prefetch = Prefetch { c: blocking.prefetches_c, ..Prefetch::NOTHING };
+                if blocking.prefetches_a {
+                    let is_last_block = cols.end == leftover_cols.start;
+                    let next_rows = if rows.end < m { after(&rows, m) } else { 0..rows.len() };
+                    let next = match kept_a {
+                        _ if rows.end == m && is_last_block => {
+                            slab.a.block(next_rows, after(steps, k))
+                        }
+                        Some(kept) if cols.start > 0 || rows.end == m => {
+                            *kept.block(next_rows, 0..depth)
+                        }
+                        _ => slab.a.block(next_rows, steps.clone()),
+                    };
+                    let calls = record.lookahead_calls([rows.len(), cols.len(), steps.len()]);
+                    prefetch.lookahead = next.lookahead(calls);
+                }
+                match kept {
+                    Some(panels) => record.tiles(a, &panels, &group, &mut prefetch),
+                    None => tiles_in_place(record, a, b, &group, self.b_buffer, &mut prefetch),
+                }
+                record.finish(&group);
+            }
+            if let Some(columns) = leftover {
+                let output = output.block(rows, leftover_cols.clone());
+                record.dots(columns, a.t(), &output.t(), None);
+                record.finish(&output);
             }
         }
     }
-    Ok(())
+
+    /// Where a block or band of B is packed to. Few steps make short panels, which are better packed all at once.
+    fn panels(&self, b: &Layout) -> PanelsMut<'a> {
+        let depth = self.record.packed_len(b.rows);
+        match depth <= 32 && !b.has_dense_rows() {
+            true => PanelsMut::whole(self.b_buffer.matrix(depth, b.cols)),
+            false => PanelsMut::new(self.b_buffer, depth, b.cols, self.record.nr),
+        }
+    }
+
+    /// Multiplies `a` by a block of `b`, one band at a time, and packs the block into `kept` if it is to stay.
+    fn head(
+        &self,
+        a: Matrix<'_>,
+        b: Source<'_>,
+        steps: &Range<usize>,
+        cols: &Range<usize>,
+        kept: Option<PanelsMut<'_>>,
+        output: &Output<'_>,
+    ) {
+        let (Self { record, blocking, .. }, k) = (self, b.layout().rows);
+        let band_at = |start: usize| start..cols.end.min(start + blocking.band_cols);
+        let calls =
+            record.lookahead_calls([a.rows, blocking.band_cols.min(cols.len()), steps.len()]);
+        let mut band = band_at(cols.start);
+        while !band.is_empty() {
+            let mut prefetch = Prefetch { c: blocking.prefetches_c, ..Prefetch::NOTHING };
+            if b.granule() > 1 {
+                prefetch.lead = Some((8 * CACHE_LINE) as isize);
+            }
+            if blocking.prefetches_b && calls != 0 {
+                let next = match band.end < cols.end {
+                    true => b.block(steps.clone(), band_at(band.end)),
+                    false => b.block(after(steps, k), band_at(cols.start)),
+                };
+                prefetch.lookahead = next.lookahead(calls);
+            }
+            let within = band.start - cols.start..band.end - cols.start;
+            let (source, output) =
+                (b.block(steps.clone(), band.clone()), output.block(0..a.rows, within.clone()));
+            if blocking.packs_b {
+                let to = kept.map_or_else(
+                    || self.panels(&source.layout()),
+                    |kept| kept.block(0..a.cols, within),
+                );
+                packing_tiles(record, a, source, to, &output, &mut prefetch);
+            } else {
+                tiles_in_place(record, a, source, &output, self.b_buffer, &mut prefetch);
+            }
+            record.finish(&output);
+            band = band_at(band.end);
+        }
+    }
 }
 
-/// Holds a block of A in the L2 cache, and sweeps it over one band of B after another.
-///
-/// # Safety
-/// As for [`Path::run`].
-pub(super) unsafe fn panels<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    let Product { m, n, k, a, .. } = *product;
-    let (width, groups) =
-        (kernels.tile_cols, Pieces::at_most(m, PANEL_ROWS + TILE_ROWS, TILE_ROWS));
-    let leftover_count = Leftover::count(product, path, kernels);
-    let packs_a = !a.holds::<S>() || !a.has_dense_rows() || rows_collide(a) && n >= 8 * width;
-    let room = Room::<S>::new(
-        path.steps.longest(),
-        if product.ready_panels().is_some() { 0 } else { band_cols(product, kernels) },
-        if packs_a { groups.longest() } else { 0 },
-    )?;
-
-    for rows in groups.iter() {
-        for steps in path.steps.iter() {
-            let (depth, group) = (steps.len(), a.from(rows.start, steps.start));
-            let output = product.output().for_steps(&steps, k).from(rows.start, 0);
-            // SAFETY: every block lies within the product, and the room fits the longest.
-            unsafe {
-                let a = if packs_a {
-                    group.pack(kernels, rows.len(), depth, room.a)
-                } else {
-                    group.at.cast()
-                };
-                let (size, b) =
-                    ([rows.len(), n - leftover_count, depth], Strided::row_major(room.b, width));
-                let grid = Grid {
-                    tile_stride: (depth * width) as isize,
-                    prefetch_c: bytes_of::<S>(m, n) > NEAR_BYTES,
-                    ..Grid::new(kernels, size, a, b, output)
-                };
-                sweep(product, &grid, [steps.start, 0], Bands::Overwritten, kernels);
-                let leftover = Leftover::pack(product, leftover_count, &steps, &room, kernels);
-                leftover.run(a, rows.len(), depth, &output, kernels);
-            }
+/// Multiplies by B where it lies. Columns that the kernels cannot read go through `spare`, which holds one panel.
+#[inline]
+pub(super) fn tiles_in_place(
+    record: &KernelRecord,
+    a: Matrix<'_>,
+    b: Source<'_>,
+    output: &Output<'_>,
+    spare: Buffer<'_>,
+    prefetch: &mut Prefetch,
+) {
+    let (Layout { rows, cols, float, .. }, mut done) = (b.layout(), 0);
+    if let Some(panels) = b.in_place() {
+        done = record.cols_in_place(float, rows, cols);
+        if done == cols {
+            return record.tiles(a, &panels, output, prefetch);
+        }
+        if done != 0 {
+            record.tiles(
+                a,
+                &panels.block(0..rows, 0..done),
+                &output.block(0..a.rows, 0..done),
+                prefetch,
+            );
         }
     }
-    Ok(())
+    while done < cols {
+        let panel = done..cols.min(done + record.nr);
+        let to = PanelsMut::new(spare, a.cols, panel.len(), record.nr);
+        b.block(0..rows, panel.clone()).pack(to, record);
+        record.tiles(a, &to, &output.block(0..a.rows, panel.clone()), prefetch);
+        done = panel.end;
+    }
+}
+
+/// Packs B into `to`, and multiplies by it. Where it can, the first strip does both at once.
+fn packing_tiles(
+    record: &KernelRecord,
+    a: Matrix<'_>,
+    b: Source<'_>,
+    to: PanelsMut<'_>,
+    output: &Output<'_>,
+    prefetch: &mut Prefetch,
+) {
+    let (Layout { rows, cols, float, .. }, KernelRecord { mr, nr, .. }) = (b.layout(), *record);
+    let whole = record.cols_in_place(float, rows, cols) & !(nr - 1);
+    let fuses =
+        a.rows >= mr + 4 && a.has_dense_rows() && whole != 0 && record.packs_as_it_reads(float);
+    let Some(panels) = b.in_place().filter(|_| fuses) else {
+        b.pack(to, record);
+        return record.tiles(a, &to, output, prefetch);
+    };
+    let (first, depth) = (a.block(0..mr, 0..a.cols), 0..a.cols);
+    // It waits for the caches as it is, so it leaves the lookahead to the other strips if there are enough.
+    let mut alone = Prefetch { lookahead: Prefetch::NOTHING.lookahead, ..*prefetch };
+    record.tiles_that_pack(
+        first,
+        &panels.block(0..rows, 0..whole),
+        to.block(depth.clone(), 0..whole),
+        &output.block(0..mr, 0..whole),
+        if a.rows >= 5 * mr { &mut alone } else { prefetch },
+    );
+    if whole < cols {
+        let edge = to.block(depth.clone(), whole..cols);
+        b.block(0..rows, whole..cols).pack(edge, record);
+        record.tiles(first, &edge, &output.block(0..mr, whole..cols), prefetch);
+    }
+    record.tiles(a.block(mr..a.rows, depth), &to, &output.block(mr..a.rows, 0..cols), prefetch);
 }

@@ -5,13 +5,17 @@
 
 use std::ops::Range;
 
-use polyblas_backend::Scalar;
-
-use super::kernels::TILE_ROWS;
-use super::path::{Algorithm, Path};
+use super::plan::{Method, Plan, work};
 use super::product::Product;
-use super::tuning::{CUT_SHARE, WORK_PER_PIECE};
+use super::threads::WORK_PER_THREAD;
+use crate::caches::Caches;
 use crate::pieces::Pieces;
+
+/// The least work in a piece, which exists only to be taken over by a faster thread.
+const WORK_PER_PIECE: usize = 4 * WORK_PER_THREAD;
+
+/// A block is cut into pieces until reading its operands again costs one part in so many.
+const CUT_SHARE: usize = 28;
 
 /// The fractions of a block that its last pieces have, as divisors, by how many cuts it can afford.
 const TAILS: [&[usize]; 5] = [&[], &[8], &[8, 16], &[4, 8, 16], &[4, 8, 16, 32]];
@@ -33,22 +37,24 @@ pub(super) struct Partition {
 
 impl Partition {
     /// The grid of blocks that ends soonest. Their columns start at multiples of `col_granule`.
-    pub fn new<S: Scalar>(
-        product: &Product<S>,
-        path: &Path,
+    pub fn new(
+        product: &Product<'_>,
+        plan: &Plan,
         threads: usize,
-        col_granule: usize,
+        [mr, col_granule]: [usize; 2],
     ) -> Self {
-        let Product { m, n, .. } = *product;
+        let [m, n, _] = product.sizes();
         // Each task reads or packs its own A and B, at the cost of this many more columns and rows.
-        let (a_cost, b_cost) = match path.algorithm {
-            Algorithm::Blocks { packs_b: false } => (4, 1),
-            _ if product.a.has_dense_rows() => (9, 12),
-            _ => (12, 12),
-        };
+        let b_is_near = product.b.layout().bytes() <= Caches::TYPICAL.l1;
+        let (a_cost, b_cost) =
+            match (plan.method == Method::TilesInPlace && b_is_near, plan.packs_a) {
+                (true, _) => (4, 1),
+                (false, false) => (9, 12),
+                (false, true) => (12, 12),
+            };
         let grid = |row_parts, col_parts| {
             (
-                Pieces::count(m, row_parts, if m > 64 { TILE_ROWS } else { 1 }),
+                Pieces::count(m, row_parts, if m > 64 { mr } else { 1 }),
                 Pieces::count(n, col_parts, col_granule),
             )
         };
@@ -60,10 +66,10 @@ impl Partition {
 
         let (high, wide) = (rows.longest() / b_cost, cols.longest() / a_cost);
         let (cuts, granule) = match high > wide {
-            true => (Cuts::BetweenRows, TILE_ROWS),
+            true => (Cuts::BetweenRows, mr),
             false => (Cuts::BetweenColumns, col_granule),
         };
-        let work = product.work() / threads;
+        let work = work(product.sizes(), product.output.c.float) / threads;
         let affordable = TAILS.iter().take(high.max(wide) / CUT_SHARE + 1);
         let worthwhile = affordable
             .take_while(|tail| tail.last().is_none_or(|divisor| work / divisor >= WORK_PER_PIECE));

@@ -4,9 +4,12 @@ use num_traits::Zero;
 use polyblas_backend::{Args, Element, Features, Gemm, MatLayout, Operation};
 
 use super::kernels::Small;
-use super::tuning::WORK_PER_THREAD;
+use super::threads::WORK_PER_THREAD;
 use crate::block::Strided;
 use crate::simd::is_half;
+
+/// The addresses of A, B and C, and alpha and beta.
+type Operands<S> = ([*mut S; 3], [S; 2]);
 
 /// Whether `op` has no option but a batch. It names what is allowed, so that a new option is refused.
 #[inline(always)]
@@ -14,33 +17,48 @@ fn is_plain(op: &impl Operation) -> bool {
     Features::BATCH.contains(op.features())
 }
 
-/// Passes the call's first product, or its transpose, to `then` if the kernel for small ones suits it.
+/// If the kernel for small products suits `op`, passes its first product to `then`, and whether that is transposed.
 #[inline(always)]
-pub(super) fn if_small<T: Element, R>(
-    args: &mut Args<'_, Gemm, T>,
+fn if_small<T: Element, R>(
+    op: &Gemm,
+    operands: impl FnOnce() -> Option<Operands<T::Scalar>>,
     then: impl Fn(&Small<T::Scalar>, bool) -> R,
 ) -> Option<R> {
-    let op = args.op();
     if is_half::<T>() || !is_plain(op) {
         return None;
     }
-    let at = |ptr: *const T, layout: &MatLayout| Strided {
-        ptr: ptr.cast_mut().cast(),
+    let ([a, b, c], [alpha, beta]) = operands()?;
+    let at = |ptr, layout: &MatLayout| Strided {
+        ptr,
         row_stride: layout.row_stride(),
         col_stride: layout.col_stride(),
     };
-    let (a, b) = (
-        at(args.a().ok()?.host().ok()?.as_ptr(), op.a()),
-        at(args.b().ok()?.host().ok()?.as_ptr(), op.b()),
-    );
-    let c = at(args.c().host().ok()?.as_mut_ptr(), op.c());
-    let (m, n, k) = (op.m(), op.n(), op.k());
-    let product = Small { m, n, k, a, b, c, alpha: args.alpha(), beta: args.beta() };
+    let (a, b, c) = (at(a, op.a()), at(b, op.b()), at(c, op.c()));
+    let product = Small { m: op.m(), n: op.n(), k: op.k(), a, b, c, alpha, beta };
     // A call for each order of C, so that neither shuffles strides at run time.
     match c.col_stride {
         1 => product.is_suited().then(|| then(&{ product }, false)),
         _ => product.t().is_suited().then(|| then(&product.t(), true)),
     }
+}
+
+#[inline(always)]
+fn operands<T: Element>(args: &mut Args<'_, Gemm, T>) -> Option<Operands<T::Scalar>> {
+    let (a, b) = (args.a().ok()?.host().ok()?.as_ptr(), args.b().ok()?.host().ok()?.as_ptr());
+    let c = args.c().host().ok()?.as_mut_ptr();
+    Some(([a.cast_mut().cast(), b.cast_mut().cast(), c.cast()], [args.alpha(), args.beta()]))
+}
+
+pub(super) fn is_small<T: Element>(op: &Gemm) -> bool {
+    let nowhere = ([std::ptr::null_mut(); 3], [T::Scalar::zero(); 2]);
+    if_small::<T, _>(op, || Some(nowhere), |_, _| ()).is_some()
+}
+
+/// The call's first product and whether it is transposed, if it [is small](is_small).
+pub(super) fn first_small<T: Element>(
+    args: &mut Args<'_, Gemm, T>,
+) -> Option<(Small<T::Scalar>, bool)> {
+    if_small::<T, _>(args.op(), || operands(args), |small, is_transposed| (*small, is_transposed))
 }
 
 /// Runs the call with `kernel` if it is one small product that needs no lowering, and is too quick to share.
@@ -52,8 +70,9 @@ pub(crate) fn tiny<T: Element>(
     if args.alpha().is_zero() || args.op().batch() != 1 {
         return None;
     }
-    if_small(args, |small, _| {
+    let run = |small: &Small<T::Scalar>, _| {
         let work = small.m * small.n * small.k;
         (1..WORK_PER_THREAD / size_of::<T>()).contains(&work).then(|| kernel(small))
-    })?
+    };
+    if_small::<T, _>(args.op(), || operands(args), run)?
 }

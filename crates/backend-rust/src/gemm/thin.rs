@@ -1,188 +1,147 @@
-//! The drivers for products with few rows or of rank 1, which are bound by memory: each reads B once, in place.
+//! The drivers for products with few rows, which are bound by memory: each reads B once.
 
-use polyblas_backend::{Result, Scalar};
+use polyblas_backend::Result;
 
-use super::grid::Grid;
-use super::kernels::{Ahead, Combination, DOT_ROWS, Dots, Kernels, Output, PREFETCH_DISTANCE};
-use super::path::Path;
-use super::product::{Product, bytes_of, padded};
-use super::tuning::{FAR_BYTES, FEW_ROWS, L1_BYTES, NEAR_BYTES, STREAM_C_BYTES};
-use crate::block::Strided;
+use super::blocked::tiles_in_place;
+use super::kernels::{CACHE_LINE, KernelRecord, Prefetch};
+use super::matrix::{buffers, bytes, padded, size};
+use super::plan::{Method, Plan};
+use super::product::Product;
 use crate::pieces::Pieces;
-use crate::scratch::Scratch;
 
-/// Adds up rows of B, weighted by one row of A, for each row of C.
-///
-/// # Safety
-/// As for [`Path::run`]. B must have dense rows.
-pub(super) unsafe fn combine<S: Scalar>(product: &Product<S>, kernels: &Kernels<S>) -> Result<()> {
-    let Product { m, n, k, a, b, alpha, .. } = *product;
-    // What is reread stays in a cache: for one row that is C, otherwise the one row of B.
-    let most_cols = if m == 1 { NEAR_BYTES } else { L1_BYTES / 2 } / size_of::<S>();
-    let prefetches = bytes_of::<S>(k, n) > FAR_BYTES;
-    for cols in Pieces::at_most(n, most_cols, kernels.tile_cols).iter() {
-        for row in 0..m {
-            let output = product.output().from(row, cols.start);
-            // SAFETY: every piece lies within the product.
-            unsafe {
-                // A half-precision A is widened a little at a time.
-                let mut wide = [S::zero(); 64];
-                for steps in
-                    Pieces::at_most(k, if a.holds::<S>() { k } else { wide.len() }, 8).iter()
-                {
-                    let (a, b) = (a.from(row, steps.start), b.from(steps.start, cols.start));
-                    let a = if a.holds::<S>() {
-                        a.at.cast()
-                    } else {
-                        a.pack(kernels, 1, steps.len(), Strided::row_major(wide.as_mut_ptr(), 0))
-                    };
-                    let beta = output.for_steps(&steps, k).beta;
-                    (kernels.typed(b.float).combine)(&Combination {
-                        n: cols.len(),
-                        k: steps.len(),
-                        a,
-                        b: b.at,
-                        c: output.c.ptr,
-                        alpha,
-                        beta,
-                        prefetches,
-                    });
-                }
-                if output.bias.is_some() || output.relu {
-                    // Tiles of no steps apply the epilogue alone.
-                    let output = Output { alpha: S::one(), beta: S::one(), ..output };
-                    Grid::new(kernels, [1, cols.len(), 0], output.c, output.c, output).by_rows(
-                        kernels,
-                        &mut { Ahead::NOTHING },
-                        |_, _| {},
-                    );
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Takes inner products of a few rows of A, held in the L1 cache, with each column of B.
-///
-/// # Safety
-/// As for [`Path::run`]. B must have dense columns.
-pub(super) unsafe fn dots<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    /// What every kernel takes whole. So few columns are still in the L1 or L2 cache for the next rows.
-    const COLS: usize = 6;
-    let Product { m, n, k, a, b, .. } = *product;
-    let packs_a = !a.holds::<S>() || !a.has_dense_rows() || m > 1 && n >= 4 * COLS;
-    let row_len = padded::<S>(path.steps.longest());
-    let mut scratch = Scratch::<S>::new(if packs_a { m * row_len } else { 0 })?;
-    let room = Strided::row_major(scratch.as_mut_ptr(), row_len);
-    let (groups, dots) = (Pieces::at_most(m, DOT_ROWS, 1), &kernels.typed(b.float).dots);
-    let band = if groups.len() == 1 { n } else { COLS };
-    let lead = match groups.len() {
-        1 => (bytes_of::<S>(k, n) > FAR_BYTES).then_some(PREFETCH_DISTANCE as isize),
-        _ => (bytes_of::<S>(k, n) > NEAR_BYTES)
-            .then_some(b.at.offset(0, COLS).wrapping_mul(b.float.dtype().size() as isize)),
+/// Adds up rows of B, which must be a matrix, for each row of C.
+pub(super) fn axpys(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()> {
+    let (KernelRecord { scalar, caches, nr, .. }, [m, n, k]) = (*record, product.sizes());
+    let b = product.b.as_matrix().expect("only matrices are planned as axpys");
+    let packs_b = !b.has_dense_rows() || !record.has_axpys(b.float);
+    // What is reread stays in a cache: a piece of B, or else the one row of C.
+    let most_cols = match m > 1 || packs_b {
+        true => (caches.l1 / 2) / bytes(scalar, k, 1),
+        false => (caches.l2 / 2) / size(scalar),
     };
-    for steps in path.steps.iter() {
-        let (a, output) = (a.from(0, steps.start), product.output().for_steps(&steps, k));
-        // SAFETY: every block lies within the product, and the room fits the longest.
-        unsafe {
-            let a = if packs_a { a.pack(kernels, m, steps.len(), room) } else { a.at.cast() };
-            for col in (0..n).step_by(band) {
-                for rows in groups.iter() {
-                    let (a, b, output) = (
-                        a.from(rows.start, 0),
-                        b.from(steps.start, col).at,
-                        output.from(rows.start, col),
-                    );
-                    dots[rows.len() - 1](&Dots {
-                        n: band.min(n - col),
-                        k: steps.len(),
-                        a,
-                        b,
-                        output,
-                        lead,
-                    });
-                }
+    let (columns, steps) = (Pieces::at_most(n, most_cols, 4 * nr), plan.steps(k));
+    let groups = Pieces::at_most(m, 64, 1);
+    let lead = (b.bytes() > caches.l3 / 8).then_some((4 * CACHE_LINE) as isize);
+    let a_len = if product.a.float == scalar {
+        0
+    } else {
+        groups.longest() * padded(scalar, steps.longest())
+    };
+    let b_len = if packs_b { k * padded(scalar, columns.longest()) } else { 0 };
+    let mut scratch = None;
+    let [a_buffer, b_buffer] = buffers(&mut scratch, scalar, [a_len, b_len])?;
+
+    for cols in columns.iter() {
+        let mut b = b.block(0..k, cols.clone());
+        if packs_b {
+            let packed = b_buffer.matrix(k, b.cols);
+            record.convert(b, packed);
+            b = *packed;
+        }
+        for rows in groups.iter() {
+            let output = product.output.block(rows.clone(), cols.clone());
+            for steps in steps.iter() {
+                let a = product.a.block(rows.clone(), steps.clone());
+                let a = if a_len == 0 { a } else { record.pack_a(a, a_buffer) };
+                record.axpys(
+                    a,
+                    b.block(steps.clone(), 0..b.cols),
+                    &output.for_steps(&steps, k),
+                    lead,
+                );
             }
+            record.finish(&output);
         }
     }
     Ok(())
 }
 
-/// As [`dots`], for up to one vector of rows, two steps of k at a time.
-///
-/// # Safety
-/// As for [`Path::run`]. A must have dense rows and B dense columns, both of `S`, and m must be at most a vector.
-pub(super) unsafe fn pairs<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    let Product { m, n, k, a, b, .. } = *product;
-    let (width, most_pairs) = (2 * kernels.lanes, path.steps.longest().div_ceil(2));
-    let mut scratch = Scratch::<S>::new(most_pairs * width)?;
-    let room = Strided::row_major(scratch.as_mut_ptr(), width);
-    if m < kernels.lanes {
-        // SAFETY: this is the scratch. What an earlier call left in the unused lanes could be slow to multiply.
-        unsafe { room.ptr.write_bytes(0, most_pairs * width) };
-    }
-    for steps in path.steps.iter() {
-        let (a, depth) = (a.from(0, steps.start).at.cast::<S>(), steps.len());
-        let (b, output) = (b.from(steps.start, 0).at, product.output().for_steps(&steps, k));
-        // SAFETY: every block lies within the product, and the room fits the longest.
-        unsafe {
-            for row in 0..m {
-                let (from, to) = (a.at(row, 0).cast::<[S; 2]>(), room.from(0, 2 * row));
-                for pair in 0..depth / 2 {
-                    *to.at(pair, 0).cast() = *from.add(pair);
-                }
-                if depth % 2 == 1 {
-                    *to.at(depth / 2, 0) = *a.at(row, depth - 1);
+/// Takes inner products of the rows of A with each column of B, which must be a matrix. C may have any strides unless
+/// there is a bias or an activation.
+pub(super) fn dots(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()> {
+    let (KernelRecord { scalar, caches, .. }, [m, n, k]) = (*record, product.sizes());
+    let b = product.b.as_matrix().expect("only matrices are planned as inner products");
+    let packs_b = !b.has_dense_cols() || record.dot_rows(b.float) == 0;
+    let float = if packs_b { scalar } else { b.float };
+    let interleaved = match plan.method {
+        Method::InterleavedDots { rows } => Some(rows),
+        Method::Axpys
+        | Method::Dots
+        | Method::StreamedTiles
+        | Method::TilesInPlace
+        | Method::PackingTiles => None,
+    };
+    let groups = Pieces::at_most(m, interleaved.unwrap_or(record.dot_rows(float)), 1);
+    // A copy has aligned rows that do not share cache sets.
+    let repays_copy = interleaved.is_none() && m > 1 && n >= 24;
+    let packs_a = product.a.float != scalar || !product.a.has_dense_rows() || repays_copy;
+    // So few columns are still in a near cache for the next rows. Every kernel takes them whole.
+    let band = match (packs_b, groups.len()) {
+        (true, _) => 24,
+        (false, 1) => n,
+        (false, _) => 12,
+    };
+    let lead = match groups.len() {
+        _ if packs_b => None,
+        1 => (b.bytes() > caches.l2).then_some((4 * CACHE_LINE) as isize),
+        _ => (b.bytes() > caches.l2 / 2 && n > band)
+            .then_some(b.raw().offset(0, band).wrapping_mul(size(float) as isize)),
+    };
+    let (steps, mut scratch) = (plan.steps(k), None);
+    let row_len = padded(scalar, record.packed_len(steps.longest()));
+    let rows = [if packs_a { m } else { 0 }, if packs_b { band } else { interleaved.unwrap_or(0) }];
+    let [a_buffer, buffer] = buffers(&mut scratch, scalar, rows.map(|rows| rows * row_len))?;
+
+    for steps in steps.iter() {
+        let (a, output) =
+            (product.a.block(0..m, steps.clone()), product.output.for_steps(&steps, k));
+        let a = if packs_a { record.pack_a(a, a_buffer) } else { a };
+        for cols in (0..n).step_by(band).map(|start| start..n.min(start + band)) {
+            let b = b.block(steps.clone(), cols.clone());
+            let b = if packs_b { record.pack_a(b.t(), buffer).t() } else { b };
+            for rows in groups.iter() {
+                let (a, output) =
+                    (a.block(rows.clone(), 0..a.cols), output.block(rows, cols.clone()));
+                match interleaved {
+                    Some(rows) => record.interleaved_dots(a, b, &output, rows, buffer),
+                    None => record.dots(a, b, &output, lead),
                 }
             }
-            (kernels.pairs)(&Dots { n, k: depth, a: room, b, output, lead: None }, m);
         }
+        record.finish(&output);
     }
     Ok(())
 }
 
 /// Adds a few rows of B at a time into a piece of C that stays in a cache. Few rows mean few streams, and no fight over
 /// cache sets however far apart they are.
-///
-/// # Safety
-/// As for [`Path::run`]. B must have dense rows.
-pub(super) unsafe fn stream<S: Scalar>(
-    product: &Product<S>,
-    path: &Path,
-    kernels: &Kernels<S>,
-) -> Result<()> {
-    let Product { m, n, k, a, b, .. } = *product;
-    let columns =
-        Pieces::at_most(n, STREAM_C_BYTES / bytes_of::<S>(m.max(FEW_ROWS), 1), kernels.tile_cols);
-    let (row_len, most_steps) = (padded::<S>(columns.longest()), path.steps.longest());
-    let mut scratch = Scratch::<S>::new(most_steps * (row_len + m))?;
-    let b_room = Strided::row_major(scratch.as_mut_ptr(), row_len);
-    let a_room = Strided::row_major(b_room.at(most_steps, 0), most_steps);
+pub(super) fn stream(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()> {
+    let (KernelRecord { scalar, caches, nr, .. }, [m, n, k]) = (*record, product.sizes());
+    let (b, steps) = (product.b.layout(), plan.steps(k));
+    // Long runs of B matter more than a nearer C.
+    let columns = Pieces::at_most(n, (caches.l2 / 8) / bytes(scalar, m, 1), 4 * nr);
+    let packs_a = product.a.float != scalar || plan.packs_a || m > 3;
+    let (depth, mut scratch) = (record.packed_len(steps.longest()), None);
+    let lens = [
+        if packs_a { m * padded(scalar, depth) } else { 0 },
+        if b.float == scalar { 0 } else { depth * nr },
+    ];
+    let [a_buffer, spare] = buffers(&mut scratch, scalar, lens)?;
+    // Short rows end before the hardware has begun to prefetch them, so the next ones are asked for.
+    let lead = match bytes(b.float, n, 1) <= 4096 {
+        true => b.row_stride.wrapping_mul((steps.longest() * size(b.float)) as isize),
+        false => (4 * CACHE_LINE) as isize,
+    };
+    let mut prefetch = Prefetch { lead: Some(lead), ..Prefetch::NOTHING };
+
     for cols in columns.iter() {
-        for steps in path.steps.iter() {
-            let (depth, b_block) = (steps.len(), b.from(steps.start, cols.start));
-            let output = product.output().from(0, cols.start).for_steps(&steps, k);
-            // SAFETY: every block lies within the product, and the room fits the longest.
-            unsafe {
-                let a = a.from(0, steps.start).pack(kernels, m, depth, a_room);
-                let b_rows = if b.holds::<S>() {
-                    b_block.at.cast()
-                } else {
-                    b_block.pack(kernels, depth, cols.len(), b_room)
-                };
-                let grid = Grid::new(kernels, [m, cols.len(), depth], a, b_rows, output);
-                grid.by_rows(kernels, &mut { Ahead::NOTHING }, |_, _| {});
-            }
+        let piece = product.block(0..m, cols);
+        for steps in steps.iter() {
+            let Product { a, b, output } = piece.steps(steps);
+            let a = if packs_a { record.pack_a(a, a_buffer) } else { a };
+            tiles_in_place(record, a, b, &output, spare, &mut prefetch);
         }
+        record.finish(&piece.output);
     }
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! 512-bit vectors: AVX-512 F, DQ, BW and VL, as every server core since Skylake and Zen 4 has them.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use polyblas_backend::{bf16, f16};
 
-use super::{Vector, avx2, entered_with, intrinsics};
+use super::{MAX_LANES, Vector, avx2, entered_with, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32(pub(crate) __m512);
@@ -12,31 +13,32 @@ pub(crate) struct F32(pub(crate) __m512);
 #[derive(Clone, Copy)]
 pub(crate) struct F64(pub(crate) __m512d);
 
-/// Transposes a square as four of half its side, whose loads replace the shuffles across halves.
-#[inline(always)]
-unsafe fn transpose_by_quarters<Half: Vector>(
-    from: *const Half::Scalar,
-    from_stride: isize,
-    to: *mut Half::Scalar,
-    to_stride: isize,
-) {
-    let side = Half::LANES as isize;
-    for (row, col) in [(0, 0), (side, 0), (0, side), (side, side)] {
-        // SAFETY: each quarter lies in the caller's squares, and AVX-512 implies AVX2.
-        unsafe {
-            Half::transpose(
-                from.offset(row * from_stride + col),
-                from_stride,
-                to.offset(col * to_stride + row),
-                to_stride,
-            )
-        };
+impl F32 {
+    /// The sum of its two halves.
+    #[inline(always)]
+    fn folded(self) -> avx2::F32 {
+        // SAFETY: holding a vector proves the instruction set.
+        avx2::F32(unsafe {
+            _mm256_add_ps(_mm512_castps512_ps256(self.0), _mm512_extractf32x8_ps::<1>(self.0))
+        })
+    }
+}
+
+impl F64 {
+    /// The sum of its two halves.
+    #[inline(always)]
+    fn folded(self) -> avx2::F64 {
+        // SAFETY: holding a vector proves the instruction set.
+        avx2::F64(unsafe {
+            _mm256_add_pd(_mm512_castpd512_pd256(self.0), _mm512_extractf64x4_pd::<1>(self.0))
+        })
     }
 }
 
 impl Vector for F32 {
     type Scalar = f32;
     type Tail = __mmask16;
+    type Transposer = avx2::F32;
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
@@ -47,10 +49,21 @@ impl Vector for F32 {
         ((1u32 << len) - 1) as __mmask16
     }
 
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.folded().sum()
+    }
+
+    #[inline(always)]
+    fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        Vector::sums([a.folded(), b.folded(), c.folded(), d.folded()])
+    }
+
     intrinsics! {
         unsafe fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
         unsafe fn splat_pair(from: *const f32) -> Self =
             Self(_mm512_castpd_ps(_mm512_set1_pd(from.cast::<f64>().read_unaligned())));
+        unsafe fn splat_quad(from: *const f32) -> Self = Self(_mm512_broadcast_f32x4(_mm_loadu_ps(from)));
         unsafe fn load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
         unsafe fn store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
         unsafe fn stream(self, to: *mut f32) = _mm512_stream_ps(to, self.0);
@@ -61,8 +74,9 @@ impl Vector for F32 {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
         fn lesser(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
-        fn sum(self) -> f32 = avx2::F32(_mm256_add_ps(_mm512_castps512_ps256(self.0), _mm512_extractf32x8_ps::<1>(self.0))).sum();
 
+        unsafe fn first_halves(from: *const u16, len: usize) -> [u16; MAX_LANES] =
+            transmute::<__m256i, [u16; MAX_LANES]>(_mm256_maskz_loadu_epi16(Self::tail(len), from.cast()));
         unsafe fn load_f16(from: *const f16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
         unsafe fn store_f16(self, to: *mut f16) =
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
@@ -74,14 +88,13 @@ impl Vector for F32 {
             avx2::F32(_mm512_castps512_ps256(self.0)).store_bf16(to);
             avx2::F32(_mm512_extractf32x8_ps::<1>(self.0)).store_bf16(to.add(8))
         };
-        unsafe fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =
-            transpose_by_quarters::<avx2::F32>(from, from_stride, to, to_stride);
     }
 }
 
 impl Vector for F64 {
     type Scalar = f64;
     type Tail = __mmask8;
+    type Transposer = avx2::F64;
     const LANES: usize = 8;
     const REGISTERS: usize = 32;
 
@@ -90,6 +103,16 @@ impl Vector for F64 {
     #[inline(always)]
     unsafe fn tail(len: usize) -> __mmask8 {
         ((1u32 << len) - 1) as __mmask8
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f64 {
+        self.folded().sum()
+    }
+
+    #[inline(always)]
+    fn sums([a, b, c, d]: [Self; 4]) -> [f64; 4] {
+        Vector::sums([a.folded(), b.folded(), c.folded(), d.folded()])
     }
 
     intrinsics! {
@@ -105,8 +128,5 @@ impl Vector for F64 {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_pd(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_pd(self.0, other.0));
         fn lesser(self, other: Self) -> Self = Self(_mm512_min_pd(self.0, other.0));
-        fn sum(self) -> f64 = avx2::F64(_mm256_add_pd(_mm512_castpd512_pd256(self.0), _mm512_extractf64x4_pd::<1>(self.0))).sum();
-        unsafe fn transpose(from: *const f64, from_stride: isize, to: *mut f64, to_stride: isize) =
-            transpose_by_quarters::<avx2::F64>(from, from_stride, to, to_stride);
     }
 }

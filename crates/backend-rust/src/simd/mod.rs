@@ -11,6 +11,8 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+pub(crate) mod bf16_pairs;
+mod hints;
 pub(crate) mod lanes;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
@@ -18,6 +20,8 @@ pub(crate) mod portable;
 
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Element, Scalar, bf16, f16};
+
+pub(crate) use self::hints::{finish_streaming, opaque, opaque_offset, prefetch, prefetch_l2};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -30,9 +34,13 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     type Scalar: Scalar;
     /// Selects the first few lanes.
     type Tail: Copy;
+    /// The vector that matrices are transposed in. The CPU has it whenever it has this one.
+    type Transposer: Vector<Scalar = Self::Scalar>;
     const LANES: usize;
     /// How many such registers the instruction set has.
     const REGISTERS: usize;
+    /// Whether it is written in intrinsics. The fallback is not worth the compile time of many kernels.
+    const IS_NATIVE: bool = true;
 
     /// Runs `body`, an `#[inline(always)]` closure, in a function of its own that has the instruction set.
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
@@ -68,25 +76,92 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     /// The sum of the lanes, in a fixed order.
     fn sum(self) -> Self::Scalar;
 
+    /// The same vector, which the compiler must have computed by this point. A tile that needs every register pins each
+    /// sum, or the compiler hoists later loads above the arithmetic and spills.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
+
+    /// The sum of the lanes of each, in one fixed order, which need not be that of [`Self::sum`].
+    #[inline(always)]
+    fn sums([a, b, c, d]: [Self; 4]) -> [Self::Scalar; 4] {
+        [a.sum(), b.sum(), c.sum(), d.sum()]
+    }
+
     #[inline(always)]
     unsafe fn zero() -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it touches no memory, and the CPU has the instruction set.
         unsafe { Self::splat(Self::Scalar::default()) }
     }
 
     /// The two elements at `from`, over and over.
     #[inline(always)]
     unsafe fn splat_pair(from: *const Self::Scalar) -> Self {
-        // SAFETY: the caller's promise; the array has all the lanes.
+        // SAFETY: two elements are readable at `from`, and the array has all the lanes.
         unsafe { Self::load([*from.cast::<[Self::Scalar; 2]>(); MAX_LANES / 2].as_ptr().cast()) }
+    }
+
+    /// The four elements at `from`, over and over.
+    #[inline(always)]
+    unsafe fn splat_quad(from: *const Self::Scalar) -> Self {
+        // SAFETY: four elements are readable at `from`, and the array has all the lanes.
+        unsafe { Self::load([*from.cast::<[Self::Scalar; 4]>(); MAX_LANES / 4].as_ptr().cast()) }
     }
 
     /// Stores past the caches, where the instruction set can. `to` must be aligned to the whole vector, and
     /// [`finish_streaming`] must follow before anyone reads it.
     #[inline(always)]
     unsafe fn stream(self, to: *mut Self::Scalar) {
-        // SAFETY: the caller's promise.
+        // SAFETY: a whole vector is writable at `to`.
         unsafe { self.store(to) }
+    }
+
+    /// The first two columns of `LANES` rows, which are `stride` elements apart.
+    #[inline(always)]
+    unsafe fn load_2_columns(from: *const Self::Scalar, stride: isize) -> [Self; 2] {
+        let mut columns = [[Self::Scalar::default(); MAX_LANES]; 2];
+        // SAFETY: two elements of each row are readable, and the arrays have all the lanes.
+        unsafe {
+            for row in (0..MAX_LANES).take(Self::LANES) {
+                [columns[0][row], columns[1][row]] = *from.offset(row as isize * stride).cast();
+            }
+            [Self::load(columns[0].as_ptr()), Self::load(columns[1].as_ptr())]
+        }
+    }
+
+    /// The same for four columns.
+    #[inline(always)]
+    unsafe fn load_4_columns(from: *const Self::Scalar, stride: isize) -> [Self; 4] {
+        // SAFETY: four elements of each row are readable.
+        let ([a, b], [c, d]) = unsafe {
+            (Self::load_2_columns(from, stride), Self::load_2_columns(from.add(2), stride))
+        };
+        [a, b, c, d]
+    }
+
+    /// The reverse of [`Self::load_2_columns`].
+    #[inline(always)]
+    unsafe fn store_2_columns([first, second]: [Self; 2], to: *mut Self::Scalar, stride: isize) {
+        let mut columns = [[Self::Scalar::default(); MAX_LANES]; 2];
+        // SAFETY: the arrays have all the lanes, and two elements of each row are writable.
+        unsafe {
+            first.store(columns[0].as_mut_ptr());
+            second.store(columns[1].as_mut_ptr());
+            for row in (0..MAX_LANES).take(Self::LANES) {
+                *to.offset(row as isize * stride).cast() = [columns[0][row], columns[1][row]];
+            }
+        }
+    }
+
+    /// The reverse of [`Self::load_4_columns`].
+    #[inline(always)]
+    unsafe fn store_4_columns([a, b, c, d]: [Self; 4], to: *mut Self::Scalar, stride: isize) {
+        // SAFETY: four elements of each row are writable.
+        unsafe {
+            Self::store_2_columns([a, b], to, stride);
+            Self::store_2_columns([c, d], to.add(2), stride);
+        }
     }
 
     /// Copies a square of `LANES` rows, turning rows into columns. Strides are in elements.
@@ -97,44 +172,73 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
         to: *mut Self::Scalar,
         to_stride: isize,
     ) {
-        for row in 0..Self::LANES as isize {
-            for col in 0..Self::LANES as isize {
-                // SAFETY: both squares are the caller's.
+        let (side, piece) = (Self::LANES as isize, Self::Transposer::LANES as isize);
+        for piece_index in 0..side / piece {
+            let row = piece_index * piece;
+            for quad in 0..(side + 3) / 4 {
+                // SAFETY: `from` is readable and `to` writable over the square, which these pieces tile.
                 unsafe {
-                    *to.offset(col * to_stride + row) = *from.offset(row * from_stride + col)
-                };
+                    let from = from.offset(row * from_stride + 4 * quad);
+                    let to = to.offset(4 * quad * to_stride + row);
+                    if const { Self::LANES == 2 } {
+                        let [first, second] = Self::load_2_columns(from, from_stride);
+                        first.store(to);
+                        second.store(to.offset(to_stride));
+                    } else {
+                        let columns = Self::Transposer::load_4_columns(from, from_stride);
+                        for col in [0, 1, 2, 3] {
+                            columns[col].store(to.offset(col as isize * to_stride));
+                        }
+                    }
+                }
             }
         }
     }
 
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` halves are readable at `from`.
         unsafe { load_by_lane(from) }
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` halves are readable at `from`.
         unsafe { load_by_lane(from) }
+    }
+
+    /// As [`Self::load_bf16`]. It may be faster, but takes a register for its pattern.
+    #[inline(always)]
+    unsafe fn shuffle_bf16(from: *const bf16) -> Self {
+        // SAFETY: `LANES` halves are readable at `from`.
+        unsafe { Self::load_bf16(from) }
     }
 
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` halves are writable at `to`.
         unsafe { store_by_lane(self, to) }
     }
 
     #[inline(always)]
     unsafe fn store_bf16(self, to: *mut bf16) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` halves are writable at `to`.
         unsafe { store_by_lane(self, to) }
+    }
+
+    /// The bits of `len` halves, at most `LANES`, followed by zeros.
+    #[inline(always)]
+    unsafe fn first_halves(from: *const u16, len: usize) -> [u16; MAX_LANES] {
+        let mut lanes = [0; MAX_LANES];
+        // SAFETY: `len` halves are readable at `from`, and the array has all the lanes.
+        unsafe { from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len) };
+        lanes
     }
 
     /// Loads and widens. `E` is the scalar type, or a half if that is `f32`; so too in the three functions below.
     #[inline(always)]
     unsafe fn load_as<E: Element>(from: *const E) -> Self {
-        // SAFETY: the caller's promise; each cast is to the type that `E` is.
+        // SAFETY: `LANES` elements are readable, and each cast is to the type that `E` is.
         unsafe {
             match E::FLOAT {
                 Float::F16 => Self::load_f16(from.cast()),
@@ -147,7 +251,7 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     /// Rounds to nearest, ties to even, and stores.
     #[inline(always)]
     unsafe fn store_as<E: Element>(self, to: *mut E) {
-        // SAFETY: the caller's promise; each cast is to the type that `E` is.
+        // SAFETY: `LANES` elements are writable, and each cast is to the type that `E` is.
         unsafe {
             match E::FLOAT {
                 Float::F16 => self.store_f16(to.cast()),
@@ -160,21 +264,19 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     /// Loads and widens the first `len` lanes, and makes the others zero.
     #[inline(always)]
     unsafe fn load_first_as<E: Element>(from: *const E, len: usize) -> Self {
-        // SAFETY: the caller's promise covers `len` elements, and the array has all the lanes.
+        // SAFETY: `len` elements are readable at `from`, and the array has all the lanes.
         unsafe {
             if const { !is_half::<E>() } {
                 return Self::load_tail(from.cast(), Self::tail(len));
             }
-            let mut lanes = [E::default(); MAX_LANES];
-            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len);
-            Self::load_as(lanes.as_ptr())
+            Self::load_as(Self::first_halves(from.cast(), len).as_ptr().cast::<E>())
         }
     }
 
     /// Rounds and stores the first `len` lanes.
     #[inline(always)]
     unsafe fn store_first_as<E: Element>(self, to: *mut E, len: usize) {
-        // SAFETY: the caller's promise covers `len` elements, and the array has all the lanes.
+        // SAFETY: `len` elements are writable at `to`, and the array has all the lanes.
         unsafe {
             if const { !is_half::<E>() } {
                 return self.store_tail(to.cast(), Self::tail(len));
@@ -207,7 +309,7 @@ pub(crate) fn convert<From: Element, To: Element>(value: From) -> To {
 #[inline(never)]
 unsafe fn load_by_lane<V: Vector, E: Element>(from: *const E) -> V {
     let mut lanes = [V::Scalar::default(); MAX_LANES];
-    // SAFETY: as for `Vector::load`; the array has all the lanes.
+    // SAFETY: `LANES` elements are readable at `from`, and the array has all the lanes.
     unsafe {
         for (lane, value) in lanes.iter_mut().enumerate().take(V::LANES) {
             *value = convert(*from.add(lane));
@@ -219,86 +321,11 @@ unsafe fn load_by_lane<V: Vector, E: Element>(from: *const E) -> V {
 #[inline(never)]
 unsafe fn store_by_lane<V: Vector, E: Element>(vector: V, to: *mut E) {
     let mut lanes = [V::Scalar::default(); MAX_LANES];
-    // SAFETY: as for `Vector::store`; the array has all the lanes.
+    // SAFETY: `LANES` elements are writable at `to`, and the array has all the lanes.
     unsafe {
         vector.store(lanes.as_mut_ptr());
         for (lane, &value) in lanes.iter().enumerate().take(V::LANES) {
             *to.add(lane) = convert(value);
-        }
-    }
-}
-
-/// The same address, of which the compiler knows nothing more.
-///
-/// It would otherwise reach several streams through one index register. While another thread shares a Zen core, a load
-/// from a base and an index costs half as much again as one from a base and a constant.
-#[inline(always)]
-#[allow(unused_mut, reason = "only some architectures have inline assembly")]
-#[allow(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
-pub(crate) fn opaque<T>(mut address: *const T) -> *const T {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: it is a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
-    }
-    address
-}
-
-/// The same value, of which the compiler knows nothing more.
-#[inline(always)]
-#[allow(unused_mut, reason = "only some architectures have inline assembly")]
-pub(crate) fn opaque_offset(mut value: isize) -> isize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: it is a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
-    }
-    value
-}
-
-/// Orders the stores of [`Vector::stream`] before later ones.
-#[inline(always)]
-pub(crate) fn finish_streaming() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_sfence();
-    }
-}
-
-/// Asks for the cache line at `address`, which need not be valid, to be brought into the L1 cache.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    prefetch_into::<T, 1>(address);
-}
-
-/// As [`prefetch`], into the L2 cache.
-#[inline(always)]
-pub(crate) fn prefetch_l2<T>(address: *const T) {
-    prefetch_into::<T, 2>(address);
-}
-
-#[inline(always)]
-#[allow(unused_variables, reason = "other architectures have no hint")]
-fn prefetch_into<T, const LEVEL: u8>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if LEVEL == 1 {
-            _mm_prefetch::<_MM_HINT_T0>(address.cast())
-        } else {
-            _mm_prefetch::<_MM_HINT_T1>(address.cast())
-        }
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-    unsafe {
-        use std::arch::asm;
-        if LEVEL == 1 {
-            asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        } else {
-            asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
         }
     }
 }
@@ -340,7 +367,7 @@ macro_rules! entered_with {
     };
 }
 
-/// Implements methods that are one expression of intrinsics each. `unsafe fn`s pass on their caller's promise; for the
+/// Implements methods that are one expression of intrinsics each. `unsafe fn`s have the conditions of [`Vector`]; for the
 /// others, holding a vector proves the instruction set.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
@@ -348,7 +375,7 @@ macro_rules! intrinsics {
     (unsafe fn $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr; $($rest:tt)*) => {
         #[inline(always)]
         unsafe fn $name($($parameters)*) $(-> $result)? {
-            // SAFETY: the caller's promise.
+            // SAFETY: the CPU has the instruction set, and the body reaches only the lanes that the method names.
             unsafe { $body }
         }
         $crate::simd::intrinsics!($($rest)*);

@@ -16,6 +16,7 @@ pub(crate) struct F64(pub(crate) float64x2_t);
 impl Vector for F32 {
     type Scalar = f32;
     type Tail = usize;
+    type Transposer = Self;
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
 
@@ -76,13 +77,11 @@ impl Vector for F32 {
             vst1_u16(to.cast(), vshrn_n_u32::<16>(words))
         };
 
-        unsafe fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {
-            let even = vzipq_f32(vld1q_f32(from), vld1q_f32(from.offset(2 * from_stride)));
-            let odd = vzipq_f32(vld1q_f32(from.offset(from_stride)), vld1q_f32(from.offset(3 * from_stride)));
-            vst1q_f32(to, vzip1q_f32(even.0, odd.0));
-            vst1q_f32(to.offset(to_stride), vzip2q_f32(even.0, odd.0));
-            vst1q_f32(to.offset(2 * to_stride), vzip1q_f32(even.1, odd.1));
-            vst1q_f32(to.offset(3 * to_stride), vzip2q_f32(even.1, odd.1))
+        unsafe fn load_4_columns(from: *const f32, stride: isize) -> [Self; 4] = {
+            let even = vzipq_f32(vld1q_f32(from), vld1q_f32(from.offset(2 * stride)));
+            let odd = vzipq_f32(vld1q_f32(from.offset(stride)), vld1q_f32(from.offset(3 * stride)));
+            let (low, high) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+            [Self(low.0), Self(low.1), Self(high.0), Self(high.1)]
         };
     }
 }
@@ -90,6 +89,7 @@ impl Vector for F32 {
 impl Vector for F64 {
     type Scalar = f64;
     type Tail = usize;
+    type Transposer = Self;
     const LANES: usize = 2;
     const REGISTERS: usize = 32;
 
@@ -121,10 +121,9 @@ impl Vector for F64 {
         fn lesser(self, other: Self) -> Self = Self(vbslq_f64(vcltq_f64(self.0, other.0), self.0, other.0));
         fn sum(self) -> f64 = vaddvq_f64(self.0);
 
-        unsafe fn transpose(from: *const f64, from_stride: isize, to: *mut f64, to_stride: isize) = {
-            let (first, second) = (vld1q_f64(from), vld1q_f64(from.offset(from_stride)));
-            vst1q_f64(to, vzip1q_f64(first, second));
-            vst1q_f64(to.offset(to_stride), vzip2q_f64(first, second))
+        unsafe fn load_2_columns(from: *const f64, stride: isize) -> [Self; 2] = {
+            let (first, second) = (vld1q_f64(from), vld1q_f64(from.offset(stride)));
+            [Self(vzip1q_f64(first, second)), Self(vzip2q_f64(first, second))]
         };
     }
 }

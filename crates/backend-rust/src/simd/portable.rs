@@ -22,8 +22,10 @@ impl<S: Scalar, const N: usize> Lanes<S, N> {
 impl<S: Scalar, const N: usize> Vector for Lanes<S, N> {
     type Scalar = S;
     type Tail = usize;
+    type Transposer = Self;
     const LANES: usize = N;
     const REGISTERS: usize = 16;
+    const IS_NATIVE: bool = false;
 
     #[inline(never)]
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
@@ -37,13 +39,13 @@ impl<S: Scalar, const N: usize> Vector for Lanes<S, N> {
 
     #[inline(always)]
     unsafe fn load(from: *const S) -> Self {
-        // SAFETY: the caller's promise; an array is aligned like its elements.
+        // SAFETY: `N` elements are readable, and an array is aligned like its elements.
         Self(unsafe { *from.cast() })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut S) {
-        // SAFETY: the caller's promise; an array is aligned like its elements.
+        // SAFETY: `N` elements are writable, and an array is aligned like its elements.
         unsafe { *to.cast() = self.0 };
     }
 

@@ -1,6 +1,7 @@
 //! The rust backend as a user of the backend traits sees it, on every instruction set that this CPU has.
 
 mod conformance;
+mod gemm;
 mod operands;
 mod random;
 mod threads;

@@ -47,7 +47,8 @@ fn gemm(rng: &mut Rng) -> String {
         &if rng.usize(..8) == 0 { " b=packed".to_owned() } else { layout(rng, "b", k, n, true) };
     line += &layout(rng, "c", m, n, false);
     line += pick(rng, &["", "", " beta=1", " alpha=-2 beta=0.5", " alpha=0.5"]);
-    line += pick(rng, &["", "", "", "", "", " batch=3", " batch=2 a_batch=0"]);
+    let shared_b = if line.contains("packed") { " batch=4" } else { " batch=4 b_batch=0" };
+    line += pick(rng, &["", "", "", "", "", " batch=3", " batch=2 a_batch=0", shared_b]);
     line += pick(
         rng,
         &[

@@ -1,69 +1,107 @@
-//! Inner products of a few rows of A with many columns of B, where both are dense along k. Nothing is transposed.
+//! Inner products of a few rows of A with many columns of B, where both are dense along k. B is read once, in place.
 
-use polyblas_backend::Element;
+#![allow(
+    clippy::needless_range_loop,
+    reason = "iterator adapters may not be inlined, and then nothing unrolls"
+)]
 
-use super::{CACHE_LINE, Output};
+use polyblas_backend::Scalar;
+
+use super::factors::{Factors, ScalarOf};
+use super::tile::{Scaling, pinned, row_starts, spare};
+use super::{CACHE_LINE, Operands};
 use crate::block::Strided;
-use crate::simd::{Vector, opaque, prefetch};
+use crate::simd::{MAX_LANES, Vector, opaque, opaque_offset, prefetch};
 
-/// The most rows that one call takes.
-pub(crate) const DOT_ROWS: usize = 4;
+/// The most sums that a tile has, as a multiple of four.
+const MAX_SUMS: usize = 28;
 
-/// The vectors of each row that are taken between two moves of the pointers.
-const UNROLL: usize = 4;
-
-/// A product of at most [`DOT_ROWS`] rows.
-pub(crate) struct Dots<S> {
-    pub n: usize,
-    pub k: usize,
-    /// Its rows are dense.
-    pub a: Strided<S>,
-    /// Its columns are dense, and hold the kernel's type.
-    pub b: Strided<u8>,
-    pub output: Output<S>,
-    /// How many bytes ahead to prefetch in each column of B, if it comes from afar.
-    pub lead: Option<isize>,
+/// Runs `$body` for each tile of `$cols` columns, with its first column, the distance between its columns, and how many it
+/// has. Columns far apart are taken together, so that a dense B is a few long streams.
+macro_rules! for_each_tile {
+    ($job:ident, $cols:ident, |$first:ident, $spread:ident, $count:ident| $body:block) => {
+        let (whole, rest) = ($job.n / $cols, $job.n % $cols);
+        for tile in 0..whole + usize::from(rest != 0) {
+            // Read anew for each tile: what the compiler would prepare for all of them costs registers.
+            let $job = &*opaque($job);
+            let ($first, $spread, $count) =
+                if tile < whole { (tile, whole, $cols) } else { (whole * $cols, 1, rest) };
+            $body
+        }
+    };
 }
 
-/// Computes `ROWS` rows, `COLS` columns at a time. Each sum is formed alike for every `ROWS` and `COLS`.
+/// The starts of `count` columns that are `spread` apart. Any further ones repeat the last.
+#[inline(always)]
+fn columns<E, const COLS: usize>(
+    b: Strided<E>,
+    first: usize,
+    spread: usize,
+    count: usize,
+) -> [*const E; COLS] {
+    let columns = Strided { row_stride: b.offset(0, spread), ..b.from(0, first) };
+    if count == COLS { row_starts(columns, COLS) } else { row_starts(columns, count) }
+}
+
+/// Stores `alpha·sum + beta·C` to one element.
 ///
 /// # Safety
-/// The CPU must have `V`, and the operands must be valid for `ROWS` × n × k.
-pub(super) unsafe fn dots<V: Vector, E: Element, const ROWS: usize, const COLS: usize>(
-    job: &Dots<V::Scalar>,
-) {
-    // SAFETY: the caller's promise. Columns past n repeat the last one, and are not written.
+/// It must be an element of C.
+#[inline(always)]
+unsafe fn write<S: Scalar>(to: *mut S, sum: S, scaling: &Scaling<S>, has_beta: bool) {
+    let scaled = scaling.alpha * sum;
+    // SAFETY: C is writable, and is read only if beta is not zero.
+    unsafe { *to = if has_beta { scaled + scaling.beta * *to } else { scaled } };
+}
+
+/// Computes m = `ROWS` rows, `COLS` columns at a time. Each sum is formed alike for every `ROWS` and `COLS`.
+///
+/// # Safety
+/// The CPU must have what `F` needs, and the operands must be valid for m × n × k, and dense along k.
+pub(super) unsafe fn dots<F: Factors, const ROWS: usize, const COLS: usize>(job: &Operands) {
+    // SAFETY: every column is one of B's, and the padding of the totals is never written to C.
     unsafe {
-        V::enter(
+        F::enter(
             #[inline(always)]
             move || {
-                // Columns far apart are taken together, so that a dense B is a few long streams.
-                let spread = job.n.div_ceil(COLS);
-                for first in 0..spread {
-                    let mut b = [std::ptr::null(); COLS];
-                    for (col, start) in b.iter_mut().enumerate() {
-                        *start = job
-                            .b
-                            .cast::<E>()
-                            .at(0, (first + col * spread).min(job.n - 1))
-                            .cast_const();
-                    }
-                    let sums = accumulate::<V, E, ROWS, COLS>(job, b);
-                    let mut totals = [[V::Scalar::default(); COLS]; ROWS];
-                    for row in 0..ROWS {
-                        for col in 0..COLS {
-                            totals[row][col] = sums[row][col].sum();
+                let scaling = Scaling::of_f64(job.alpha, job.beta);
+                for_each_tile!(job, COLS, |first, spread, count| {
+                    let sums = accumulate::<F, ROWS, COLS>(
+                        job,
+                        columns(job.b.cast(), first, spread, count),
+                    );
+                    let mut totals = [[ScalarOf::<F>::default(); 4]; MAX_SUMS / 4];
+                    for quad in 0..(ROWS * COLS).div_ceil(4) {
+                        let mut four = [F::Vector::zero(); 4];
+                        for lane in 0..4 {
+                            let index = (4 * quad + lane).min(ROWS * COLS - 1);
+                            four[lane] = sums[index / ROWS][index % ROWS];
                         }
+                        totals[quad] = Vector::sums(four);
                     }
-                    for (row, totals) in totals.iter().enumerate() {
-                        for (index, &total) in totals.iter().enumerate() {
-                            let col = first + index * spread;
-                            if col < job.n {
-                                job.output.write(row, col, total);
+                    let (c, scaling) = (job.c.cast::<ScalarOf<F>>(), &*opaque(&raw const scaling));
+                    let (mut from, mut to) =
+                        (opaque(totals.as_ptr().cast::<ScalarOf<F>>()), c.at(0, first));
+                    macro_rules! write_columns {
+                        ($has_beta:literal) => {
+                            for _ in 0..count {
+                                for row in 0..ROWS {
+                                    write(
+                                        to.offset(row as isize * c.row_stride),
+                                        *from.add(row),
+                                        scaling,
+                                        $has_beta,
+                                    );
+                                }
+                                (from, to) = (
+                                    from.add(ROWS),
+                                    opaque(to.wrapping_offset(c.offset(0, spread))).cast_mut(),
+                                );
                             }
-                        }
+                        };
                     }
-                }
+                    if scaling.has_beta { write_columns!(true) } else { write_columns!(false) }
+                });
             },
         );
     }
@@ -72,82 +110,208 @@ pub(super) unsafe fn dots<V: Vector, E: Element, const ROWS: usize, const COLS: 
 /// # Safety
 /// As for [`dots`], with `b` the starts of columns.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, E: Element, const ROWS: usize, const COLS: usize>(
-    job: &Dots<V::Scalar>,
-    mut b: [*const E; COLS],
-) -> [[V; COLS]; ROWS] {
-    // SAFETY: the caller's promise; every load ends at or before k.
+unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
+    job: &Operands,
+    mut b: [*const F::Stored; COLS],
+) -> [[F::Vector; ROWS]; COLS] {
+    let (lanes, steps) = (F::Vector::LANES, F::Vector::LANES * F::PER_LANE);
+    let spare = const { spare::<F::Vector>(ROWS, COLS) };
+    // Pointers move once for this many vectors.
+    let unroll = if ROWS * COLS <= 12 { 4 } else { 2 };
+    // SAFETY: the CPU has what `F` needs, and every load ends at or before k.
     unsafe {
-        let (mut a, mut sums) = ([job.a.ptr.cast_const(); ROWS], [[V::zero(); COLS]; ROWS]);
-        for row in 1..ROWS {
-            a[row] = a[row - 1].wrapping_offset(job.a.row_stride);
-        }
-        macro_rules! advance {
-            ($by:expr) => {
-                for row in &mut a {
-                    *row = opaque(row.wrapping_add($by));
-                }
-                for col in &mut b {
-                    *col = opaque(col.wrapping_add($by));
-                }
-            };
-        }
+        let mut a = row_starts::<ScalarOf<F>, ROWS>(job.a.cast(), ROWS);
+        let mut sums = [[F::Vector::zero(); ROWS]; COLS];
         macro_rules! step {
-            ($at:expr, |$address:ident| $load:expr) => {
+            (|$row:ident| $load_a:expr, |$col:ident| $load_b:expr) => {
                 // The shorter side is held in registers.
-                if ROWS < COLS {
-                    let mut a_rows = [V::zero(); ROWS];
-                    for (row, value) in a_rows.iter_mut().enumerate() {
-                        let $address = a[row].add($at);
-                        *value = $load;
+                if const { ROWS <= COLS } {
+                    let mut held = [F::Vector::zero(); ROWS];
+                    for $row in 0..ROWS {
+                        held[$row] = $load_a;
                     }
-                    for col in 0..COLS {
-                        let $address = b[col].add($at);
-                        let b_col = $load;
+                    for $col in 0..COLS {
+                        let value = $load_b;
                         for row in 0..ROWS {
-                            sums[row][col] = a_rows[row].mul_add(b_col, sums[row][col]);
+                            sums[$col][row] = pinned::<_, ROWS, COLS>(F::mul_add(
+                                held[row],
+                                value,
+                                sums[$col][row],
+                            ));
                         }
                     }
                 } else {
-                    let mut b_cols = [V::zero(); COLS];
-                    for (col, value) in b_cols.iter_mut().enumerate() {
-                        let $address = b[col].add($at);
-                        *value = $load;
+                    let mut held = [F::Vector::zero(); COLS];
+                    for $col in 0..COLS {
+                        held[$col] = $load_b;
                     }
-                    for row in 0..ROWS {
-                        let $address = a[row].add($at);
-                        let a_row = $load;
+                    for $row in 0..ROWS {
+                        let value = $load_a;
                         for col in 0..COLS {
-                            sums[row][col] = a_row.mul_add(b_cols[col], sums[row][col]);
+                            sums[col][$row] = pinned::<_, ROWS, COLS>(F::mul_add(
+                                value,
+                                held[col],
+                                sums[col][$row],
+                            ));
                         }
                     }
                 }
             };
         }
-        let (run, mut left) = (UNROLL * V::LANES, job.k);
-        while left >= run {
+        macro_rules! vectors {
+            ($($vector:tt)*) => {$( let vector: usize = $vector;
+                step!(
+                    |row| F::Vector::load(a[row].add(vector * lanes)),
+                    |col| F::load_column(b[col].add(vector * steps), spare)
+                );
+            )*};
+        }
+        let mut left = job.k;
+        while left >= unroll * steps {
             if let Some(lead) = job.lead {
                 for start in b {
                     let ahead = opaque(start.wrapping_byte_offset(lead));
-                    for line in 0..(run * size_of::<E>()).div_ceil(CACHE_LINE) {
+                    for line in 0..(unroll * steps * size_of::<F::Stored>()).div_ceil(CACHE_LINE) {
                         prefetch(ahead.wrapping_byte_add(line * CACHE_LINE));
                     }
                 }
             }
-            for vector in 0..UNROLL {
-                step!(vector * V::LANES, |address| V::load_as(address));
+            vectors!(0 1);
+            if const { ROWS * COLS <= 12 } {
+                vectors!(2 3);
             }
-            advance!(run);
-            left -= run;
+            for row in 0..ROWS {
+                a[row] = opaque(a[row].wrapping_add(unroll * lanes));
+            }
+            for col in 0..COLS {
+                b[col] = opaque(b[col].wrapping_add(unroll * steps));
+            }
+            left -= unroll * steps;
         }
-        while left >= V::LANES {
-            step!(0, |address| V::load_as(address));
-            advance!(V::LANES);
-            left -= V::LANES;
+        // One index is cheaper than moving every pointer for so few steps.
+        let mut vector = 0;
+        while left >= steps {
+            vectors!(vector);
+            // Opaque, or the compiler unrolls this loop too, for no gain.
+            (vector, left) = (opaque_offset(vector as isize + 1) as usize, left - steps);
         }
         if left > 0 {
-            step!(0, |address| V::load_first_as(address, left));
+            let tail = F::Vector::tail(left.div_ceil(F::PER_LANE));
+            step!(|row| F::Vector::load_tail(a[row].add(vector * lanes), tail), |col| {
+                F::load_column_end(b[col].add(vector * steps), left)
+            });
         }
         sums
+    }
+}
+
+/// Inner products for more rows than [`dots`] can hold: up to `VECTORS·LANES / STEPS`.
+///
+/// A is copied so that each of its rows takes `STEPS` lanes, one for each of so many steps of k. As many neighbours in a
+/// column of B are broadcast together, so the tile is full. It does not prefetch: the hardware follows these streams better.
+///
+/// # Safety
+/// The CPU must have `V`, and the operands must hold its scalar and be valid for m × n × k. The scratch must have
+/// `VECTORS` vectors for every `STEPS` steps.
+pub(super) unsafe fn interleaved<
+    V: Vector,
+    const STEPS: usize,
+    const VECTORS: usize,
+    const COLS: usize,
+>(
+    job: &Operands,
+) {
+    const { assert!(matches!(STEPS, 1 | 2 | 4) && VECTORS <= 4) };
+    const UNROLL: usize = 4;
+    let (width, runs) = (VECTORS * V::LANES, job.k / STEPS);
+    // SAFETY: the runs end at or before k and fit the scratch, and every column is one of B's.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                let (source, scratch) =
+                    (job.a.cast::<V::Scalar>(), job.scratch.cast::<V::Scalar>());
+                // Unused lanes repeat the last row: what an earlier call left there could be slow to multiply.
+                for row in 0..width / STEPS {
+                    let from = source.at(row.min(job.m - 1), 0).cast::<[V::Scalar; STEPS]>();
+                    for run in 0..runs {
+                        *scratch.add(run * width + row * STEPS).cast() = *opaque(from.add(run));
+                    }
+                }
+                for_each_tile!(job, COLS, |first, spread, count| {
+                    let mut a = scratch.cast_const();
+                    let mut b = columns::<V::Scalar, COLS>(job.b.cast(), first, spread, count);
+                    let mut sums = [[V::zero(); VECTORS]; COLS];
+                    macro_rules! runs {
+                        ($($run:literal)*) => { let count = [$($run),*].len();
+ $({ let run: usize = $run;
+                                let mut rows = [V::zero(); VECTORS];
+                                for vector in 0..VECTORS {
+                                    rows[vector] = V::load(a.add(run * width + vector * V::LANES));
+                                }
+                                for col in 0..COLS {
+                                    let from = b[col].add(run * STEPS);
+                                    let steps = match STEPS {
+                                        1 => V::splat(*from),
+                                        2 => V::splat_pair(from),
+                                        _ => V::splat_quad(from),
+                                    };
+                                    for vector in 0..VECTORS {
+                                        sums[col][vector] =
+                                            pinned::<V, VECTORS, COLS>(steps.mul_add(rows[vector], sums[col][vector]));
+                                    }
+                                }
+                            })*
+ a = opaque(a.add(count * width));
+                            for col in 0..COLS {
+                                b[col] = opaque(b[col].add(count * STEPS));
+                            }
+                        };
+                    }
+                    for _ in 0..runs / UNROLL {
+                        runs!(0 1 2 3);
+                    }
+                    // Opaque, or the compiler unrolls this loop too, for no gain.
+                    for _ in 0..opaque_offset((runs % UNROLL) as isize) {
+                        runs!(0);
+                    }
+                    let mut lanes = [[V::Scalar::default(); 4 * MAX_LANES]; COLS];
+                    for col in 0..COLS {
+                        for vector in 0..VECTORS {
+                            sums[col][vector].store(lanes[col].as_mut_ptr().add(vector * V::LANES));
+                        }
+                    }
+                    write_interleaved::<V::Scalar, STEPS>(job, &lanes[..count], first, spread);
+                });
+            },
+        );
+    }
+}
+
+/// Adds up the lanes of each row, and the steps that fill no run, and writes the columns.
+///
+/// # Safety
+/// As for [`interleaved`].
+#[inline(never)]
+unsafe fn write_interleaved<S: Scalar, const STEPS: usize>(
+    job: &Operands,
+    columns: &[[S; 4 * MAX_LANES]],
+    first: usize,
+    spread: usize,
+) {
+    let (a, b, c) = (job.a.cast::<S>(), job.b.cast::<S>(), job.c.cast::<S>());
+    let scaling = Scaling::of_f64(job.alpha, job.beta);
+    for (index, lanes) in columns.iter().enumerate() {
+        let col = first + index * spread;
+        for (row, run) in lanes.as_chunks::<STEPS>().0.iter().take(job.m).enumerate() {
+            let mut sum = run[1..].iter().fold(run[0], |sum, &lane| sum + lane);
+            // SAFETY: the row, the steps and the column are all within the product.
+            unsafe {
+                for step in job.k - job.k % STEPS..job.k {
+                    sum += *a.at(row, step) * *b.at(step, col);
+                }
+                write(c.at(row, col), sum, &scaling, scaling.has_beta);
+            }
+        }
     }
 }

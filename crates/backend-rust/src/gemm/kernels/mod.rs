@@ -1,261 +1,457 @@
-//! The inner loops of gemm, and a table of them for each vector type.
+//! The inner loops of gemm, and the record through which the drivers call them.
 //!
-//! The drivers see only the table, so they are compiled once for each scalar type, not for each instruction set.
+//! The record's methods are safe: they check the shapes and types of their matrices, which know their extents.
 
-mod ahead;
-mod combine;
+mod axpys;
 mod dots;
-mod pairs;
-mod runs;
+mod factors;
+mod finish;
+mod grid;
+mod lookahead;
 mod small;
+mod table;
 mod tile;
 
-pub(crate) use ahead::{Ahead, CACHE_LINE};
-pub(crate) use combine::Combination;
-pub(crate) use dots::{DOT_ROWS, Dots};
+pub(super) use grid::RawPanels;
+pub(super) use lookahead::{CACHE_LINE, Lookahead};
 use polyblas_backend::exhaustive::Float;
-use polyblas_backend::{Element, Scalar, bf16, f16};
-pub(crate) use runs::{AHEAD_EVERY, Direction, TILE_ROWS, Tiles};
 pub(crate) use small::{Small, small};
-pub(crate) use tile::GROUP_COLS;
+pub(super) use tile::GROUP_COLS;
 
-use self::runs::{PACKING, PANEL, PLAIN, UNROLLED, tiles};
-use self::tile::{MASKED, WHOLE};
-use super::tuning::block_bytes;
-use crate::block::{Strided, copy_block};
+use self::finish::Finish;
+use self::grid::{Grid, LOOKAHEAD_EVERY};
+use self::table::{MR, Table, TileCode};
+use super::matrix::{Buffer, Matrix, MatrixMut, bytes, size};
+use super::panels::{Panels, PanelsMut};
+use super::product::Output;
+use crate::block::Strided;
+use crate::caches::Caches;
 use crate::simd::Vector;
+use crate::simd::bf16_pairs::Bf16Pairs;
 
-/// How far ahead, in bytes, a kernel prefetches each of several streams.
-pub(crate) const PREFETCH_DISTANCE: usize = 4 * CACHE_LINE;
-
-/// What becomes of a sum: `C = relu(alpha·sum + beta·C + bias)`.
+/// The kernels for one instruction set and pair of operand types, with their tile, blocks and packing. Holding one proves
+/// that the CPU can run them.
 #[derive(Clone, Copy)]
-pub(crate) struct Output<S> {
-    pub c: Strided<S>,
-    pub alpha: S,
-    pub beta: S,
-    /// A matrix like C, broadcast along one axis. Along a row, its stride is 0 or 1.
-    pub bias: Option<Strided<S>>,
-    pub relu: bool,
+pub(crate) struct KernelRecord {
+    table: &'static Table,
+    pub(super) caches: Caches,
+    /// The type of the sums, and of packed factors.
+    pub(super) scalar: Float,
+    pub(super) lanes: usize,
+    /// The rows and columns of a whole tile.
+    pub(super) mr: usize,
+    pub(super) nr: usize,
+    /// The steps of k that one lane of a packed factor holds.
+    pub(super) kr: usize,
+    /// The steps of k in a block: MR rows of A stay in any L1 cache while B streams through it. It sets the order of
+    /// sums, so it does not follow the caches.
+    pub(super) kc: usize,
 }
 
-impl<S: Scalar> Output<S> {
-    /// The output that starts at an element of this one.
-    #[inline]
-    pub fn from(self, row: usize, col: usize) -> Self {
-        Self { c: self.c.from(row, col), bias: self.bias.map(|bias| bias.from(row, col)), ..self }
-    }
-
-    #[inline]
-    pub fn t(self) -> Self {
-        Self { c: self.c.t(), bias: self.bias.map(Strided::t), ..self }
-    }
-
-    /// The output for the steps `range` of a sum over `k`: beta applies to the first, and the epilogue to the last.
-    #[inline]
-    pub fn for_steps(mut self, range: &std::ops::Range<usize>, k: usize) -> Self {
-        if range.start > 0 {
-            self.beta = S::one();
-        }
-        if range.end < k {
-            (self.bias, self.relu) = (None, false);
-        }
-        self
-    }
-
-    /// # Safety
-    /// The element must exist in C and in the bias.
-    #[inline(always)]
-    unsafe fn write(&self, row: usize, col: usize, sum: S) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let (c, mut value) = (self.c.at(row, col), self.alpha * sum);
-            if !self.beta.is_zero() {
-                value += self.beta * *c;
-            }
-            if let Some(bias) = self.bias {
-                value += *bias.at(row, col);
-            }
-            *c = if self.relu && value < S::zero() { S::zero() } else { value };
-        }
-    }
+/// `C = alpha·A·B + beta·C`, for the kernels that read a matrix B in place.
+struct Operands {
+    m: usize,
+    n: usize,
+    /// In elements of B.
+    k: usize,
+    a: Strided<u8>,
+    b: Strided<u8>,
+    c: Strided<u8>,
+    alpha: f64,
+    beta: f64,
+    /// How many bytes ahead to prefetch in each stream of B, if at all.
+    lead: Option<isize>,
+    /// Where interleaved inner products copy A to.
+    scratch: *mut u8,
 }
 
-type TileKernel<S> = unsafe fn(&Tiles<S>, &mut Ahead);
-type CopyKernel<From, To> = unsafe fn(&Strided<From>, &Strided<To>, usize, usize);
-
-/// The kernels for tiles of one height.
-struct TileKernels<S> {
-    /// For whole tiles, where A has dense rows.
-    unrolled: TileKernel<S>,
-    /// For those whose B is a dense panel.
-    panel: TileKernel<S>,
-    /// For any tile, by the number of vectors, less one.
-    plain: [TileKernel<S>; 4],
+/// What tiles prefetch as they run.
+pub(super) struct Prefetch {
+    /// A later block of A or B.
+    pub lookahead: Lookahead,
+    /// How many bytes ahead they ask for the B that they read in place. By default that is the next tile across.
+    pub lead: Option<isize>,
+    pub c: bool,
 }
 
-/// The kernels that read or write one stored type.
-pub(crate) struct TypedKernels<S> {
-    pub load: CopyKernel<u8, S>,
-    pub store: CopyKernel<S, u8>,
-    /// By the number of rows, less one.
-    pub dots: [unsafe fn(&Dots<S>); DOT_ROWS],
-    pub combine: unsafe fn(&Combination<S>),
+impl Prefetch {
+    pub const NOTHING: Self = Self { lookahead: Lookahead::NOTHING, lead: None, c: false };
 }
 
-/// Every kernel for one vector type. Calling one needs the CPU to have it.
-pub(crate) struct Kernels<S> {
-    pub lanes: usize,
-    /// The columns of a whole tile.
-    pub tile_cols: usize,
-    pub block_bytes: usize,
-    pub small: unsafe fn(&Small<S>),
-    /// It also takes the number of rows.
-    pub pairs: unsafe fn(&Dots<S>, usize),
-    /// Computes whole tiles across [`TILE_ROWS`] dense rows of A, and packs their B into the run's `panel`.
-    pub packing_tiles: TileKernel<S>,
-    tiles: [TileKernels<S>; TILE_ROWS],
-    /// For one or two rows, where whole tiles have two vectors: too few sums to keep the multipliers busy.
-    double_tiles: Option<[TileKernel<S>; 2]>,
-    /// For `S`, `f16` and `bf16`.
-    typed: [TypedKernels<S>; 3],
-}
-
-const fn tile_vectors<V: Vector>() -> usize {
-    if V::REGISTERS >= 32 { 4 } else { 2 }
-}
-
-impl<S: Scalar> TileKernels<S> {
-    const fn new<V: Vector<Scalar = S>, const ROWS: usize>() -> Self {
-        let (one, two) = (tiles::<V, ROWS, 1, MASKED, PLAIN>, tiles::<V, ROWS, 2, MASKED, PLAIN>);
-        if const { tile_vectors::<V>() == 2 } {
-            Self {
-                unrolled: tiles::<V, ROWS, 2, WHOLE, UNROLLED>,
-                panel: tiles::<V, ROWS, 2, WHOLE, PANEL>,
-                plain: [one, two, two, two],
-            }
-        } else {
-            let (three, four) =
-                (tiles::<V, ROWS, 3, MASKED, PLAIN>, tiles::<V, ROWS, 4, MASKED, PLAIN>);
-            Self {
-                unrolled: tiles::<V, ROWS, 4, WHOLE, UNROLLED>,
-                panel: tiles::<V, ROWS, 4, WHOLE, PANEL>,
-                plain: [one, two, three, four],
-            }
-        }
-    }
-}
-
-impl<S: Scalar> TypedKernels<S> {
-    const fn new<V: Vector<Scalar = S>, E: Element>() -> Self {
-        use combine::combine;
-        use dots::dots;
-        Self {
-            // SAFETY: the caller's promise, as for `copy_block`, with the untyped side holding `E`.
-            load: |from, to, rows, cols| unsafe {
-                copy_block::<V, E, S>(&from.cast(), to, rows, cols)
-            },
-            // SAFETY: as above.
-            store: |from, to, rows, cols| unsafe {
-                copy_block::<V, S, E>(from, &to.cast(), rows, cols)
-            },
-            dots: [dots::<V, E, 1, 6>, dots::<V, E, 2, 6>, dots::<V, E, 3, 3>, dots::<V, E, 4, 3>],
-            combine: combine::<V, E>,
-        }
-    }
-}
-
-impl<S: Scalar> Kernels<S> {
-    pub const fn new<V: Vector<Scalar = S>>() -> Self {
-        let packing_tiles = if const { tile_vectors::<V>() == 2 } {
-            tiles::<V, TILE_ROWS, 2, WHOLE, PACKING>
-        } else {
-            tiles::<V, TILE_ROWS, 4, WHOLE, PACKING>
-        };
-        let double_tiles: Option<[TileKernel<S>; 2]> = if const { tile_vectors::<V>() == 2 } {
-            Some([tiles::<V, 1, 4, WHOLE, UNROLLED>, tiles::<V, 2, 4, WHOLE, UNROLLED>])
-        } else {
-            None
-        };
-        let tiles = [
-            TileKernels::new::<V, 1>(),
-            TileKernels::new::<V, 2>(),
-            TileKernels::new::<V, 3>(),
-            TileKernels::new::<V, 4>(),
-            TileKernels::new::<V, 5>(),
-            TileKernels::new::<V, 6>(),
-        ];
-        let typed = if const { matches!(S::FLOAT, Float::F32) } {
-            [
-                TypedKernels::new::<V, S>(),
-                TypedKernels::new::<V, f16>(),
-                TypedKernels::new::<V, bf16>(),
-            ]
-        } else {
-            // An f64 product has no halves.
-            [const { TypedKernels::new::<V, S>() }; 3]
-        };
-        let tile_cols = tile_vectors::<V>() * V::LANES;
-        Self {
-            lanes: V::LANES,
-            tile_cols,
-            block_bytes: block_bytes(size_of::<V>()),
-            small: small::<V>,
-            pairs: pairs::pairs::<V>,
-            packing_tiles,
-            tiles,
-            double_tiles,
-            typed,
-        }
-    }
-
-    #[inline]
-    pub fn typed(&self, float: Float) -> &TypedKernels<S> {
-        match float {
-            Float::F32 | Float::F64 => &self.typed[0],
-            Float::F16 => &self.typed[1],
-            Float::Bf16 => &self.typed[2],
-        }
-    }
-
-    /// Computes as many pairs of whole tiles of a run as there is a kernel for, and returns how many tiles that is.
+impl KernelRecord {
+    /// For factors of `V`'s scalar, and halves that are widened to it.
     ///
     /// # Safety
-    /// As for [`Self::run_tiles`].
-    #[inline]
-    pub unsafe fn run_pairs(&self, rows: usize, run: &Tiles<S>, ahead: &mut Ahead) -> usize {
-        let (Some(kernels), ..=2, Direction::Across(step), 1) =
-            (&self.double_tiles, rows, run.direction, run.a.col_stride)
-        else {
-            return 0;
-        };
-        // The second tile must be the next group of columns, or the rest of the first's.
-        if self.tile_cols != GROUP_COLS && step != self.tile_cols as isize {
-            return 0;
-        }
-        let (count, direction) = (run.count / 2, Direction::Across(2 * step));
-        // SAFETY: the caller's promise.
-        unsafe {
-            kernels[rows - 1](&Tiles { count, direction, group_stride: step, ..*run }, ahead)
-        };
-        2 * count
+    /// The CPU must have `V`.
+    pub unsafe fn widening<V: Vector>() -> Self {
+        Self::new(const { &Table::widening::<V>() })
     }
 
-    /// Computes a run of tiles, each of `rows` rows (1 to [`TILE_ROWS`]) and 1 to `tile_cols` columns.
+    /// For two factors of bf16, which are multiplied in pairs.
     ///
     /// # Safety
-    /// The operands must be valid for all the tiles.
-    #[inline]
-    pub unsafe fn run_tiles(&self, rows: usize, run: &Tiles<S>, ahead: &mut Ahead) {
-        let kernels = &self.tiles[rows - 1];
-        let is_panel =
-            run.b.row_stride == self.tile_cols as isize && run.group_stride == GROUP_COLS as isize;
-        let kernel = match (run.cols == self.tile_cols, run.a.col_stride) {
-            (true, 1) if is_panel => kernels.panel,
-            (true, 1) => kernels.unrolled,
-            _ => kernels.plain[(run.cols - 1) >> self.lanes.trailing_zeros()],
-        };
-        // SAFETY: the caller's promise.
-        unsafe { kernel(run, ahead) }
+    /// The CPU must have `P`.
+    #[cfg_attr(not(any(test, target_arch = "x86_64")), expect(dead_code))]
+    pub unsafe fn pairing<P: Bf16Pairs>() -> Self {
+        Self::new(const { &Table::pairing::<P>() })
     }
+
+    fn new(table: &'static Table) -> Self {
+        let (&Table { scalar, lanes, nr, .. }, caches) = (table, Caches::of_this_cpu());
+        let kr = if table.pack_pairs.is_some() { 2 } else { 1 };
+        Self { table, caches, scalar, lanes, mr: MR, nr, kr, kc: 256 * kr }
+    }
+
+    /// The lanes that hold so many steps of k.
+    #[inline]
+    pub(super) fn packed_len(&self, steps: usize) -> usize {
+        (steps + self.kr - 1) >> (self.kr - 1)
+    }
+
+    /// The bytes of a packed row of A, or column of B.
+    #[inline]
+    pub(super) fn packed_bytes(&self, steps: usize) -> usize {
+        bytes(self.scalar, self.packed_len(steps).max(1), 1)
+    }
+
+    /// NC: the columns of a block of B that stays in half of the L2 cache while strips of A pass.
+    pub(super) fn nc(&self, steps: usize) -> usize {
+        (self.caches.l2 * 15 / 32 / self.packed_bytes(steps)).min(4096)
+    }
+
+    /// MC: the rows of A that stay in the L3 cache while blocks of B pass. Each is a page of A and of C in the TLB.
+    pub(super) fn mc(&self, steps: usize) -> usize {
+        ((self.caches.l3 / 8).min(3 << 20) / self.packed_bytes(steps)).min(180 * self.mr)
+    }
+
+    /// How many of B's first columns tiles can read in place. Halves have kernels only for whole tiles and lanes.
+    #[inline]
+    pub(super) fn cols_in_place(&self, float: Float, rows: usize, cols: usize) -> usize {
+        match float == self.scalar {
+            true => cols,
+            false if self.packs_as_it_reads(float) && rows & (self.kr - 1) == 0 => {
+                cols & !(self.nr - 1)
+            }
+            false => 0,
+        }
+    }
+
+    /// Whether it has [`Self::tiles_that_pack`] for a B of this type.
+    #[inline]
+    pub(super) fn packs_as_it_reads(&self, float: Float) -> bool {
+        self.table.format(float).readers.packing.is_some()
+    }
+
+    /// The columns of the widest tile of so many rows.
+    pub(super) fn tile_cols(&self, rows: usize) -> usize {
+        self.table.row_tiles[rows.clamp(1, MR) - 1].len() * self.lanes
+    }
+
+    /// Whether it has [`Self::axpys`] for a B of this type.
+    #[inline]
+    pub(super) fn has_axpys(&self, float: Float) -> bool {
+        self.table.format(float).readers.axpys.is_some()
+    }
+
+    /// The most rows of [`Self::dots`] on a B of this type, which may be 0.
+    #[inline]
+    pub(super) fn dot_rows(&self, float: Float) -> usize {
+        self.table.format(float).readers.dots.len()
+    }
+
+    /// The columns that it takes at a time for so many rows.
+    #[inline]
+    pub(super) fn dot_cols(&self, float: Float, rows: usize) -> usize {
+        self.table.format(float).readers.dots[rows - 1].cols
+    }
+
+    /// The rows that [`Self::interleaved_dots`] would compute for the sake of these, if it can.
+    pub(super) fn interleaved_rows(&self, rows: usize) -> Option<usize> {
+        self.table.interleaved.iter().map(|kernel| kernel.rows).find(|&most| most >= rows)
+    }
+
+    /// How many times the tiles of an m × n × k product advance the lookahead.
+    #[inline]
+    pub(super) fn lookahead_calls(&self, [m, n, k]: [usize; 3]) -> usize {
+        m.div_ceil(MR)
+            * ((n + self.nr - 1) >> self.nr.trailing_zeros())
+            * (self.packed_len(k) / LOOKAHEAD_EVERY)
+    }
+
+    /// Copies a matrix to or from the scalar type. The two must not overlap.
+    #[inline]
+    pub(super) fn convert(&self, from: Matrix<'_>, to: MatrixMut<'_>) {
+        assert!((from.rows, from.cols) == (to.rows, to.cols));
+        let code = match to.float == self.scalar {
+            true => self.table.format(from.float).load,
+            false => {
+                assert!(from.float == self.scalar);
+                self.table.format(to.float).store
+            }
+        };
+        if from.rows != 0 && from.cols != 0 {
+            // SAFETY: the record proves the instruction set, and both have this shape and the code's types.
+            unsafe { code(&from.raw(), &to.raw(), from.rows, from.cols) }
+        }
+    }
+
+    /// Packs a factor, whose rows are the steps of k, into lanes.
+    #[inline]
+    pub(super) fn pack(&self, from: Matrix<'_>, to: MatrixMut<'_>) {
+        let Some(code) = self.table.pack_pairs else { return self.convert(from, to) };
+        assert!((self.packed_len(from.rows), from.cols) == (to.rows, to.cols));
+        assert!((from.float, to.float) == (Float::Bf16, Float::F32));
+        // SAFETY: the record proves the instruction set, and `to` has a lane for each pair of `from`.
+        unsafe { code(&from.raw(), &to.raw(), from.rows, from.cols) }
+    }
+
+    /// Packs A into dense rows.
+    #[inline]
+    pub(super) fn pack_a<'a>(&self, a: Matrix<'_>, buffer: Buffer<'a>) -> Matrix<'a> {
+        let packed = buffer.matrix(a.rows, self.packed_len(a.cols));
+        self.pack(a.t(), packed.t());
+        *packed
+    }
+
+    /// Checks that kernels may take these as the operands of one product.
+    #[inline]
+    fn assert_fit(
+        &self,
+        a: &Matrix<'_>,
+        (rows, cols, float): (usize, usize, Float),
+        c: &Matrix<'_>,
+    ) {
+        let lanes = if float == self.scalar { rows } else { self.packed_len(rows) };
+        assert!((a.rows, a.cols, cols) == (c.rows, lanes, c.cols), "the shapes do not match");
+        assert!(a.float == self.scalar && c.float == self.scalar, "A or C is not converted");
+    }
+
+    #[inline]
+    fn grid(
+        &self,
+        a: &Matrix<'_>,
+        b: &Panels<'_>,
+        output: &Output<'_>,
+        prefetch: &Prefetch,
+    ) -> Grid {
+        self.assert_fit(a, (b.rows(), b.cols(), b.float()), &output.c);
+        assert!(output.c.has_dense_rows() && b.width() >= self.nr.min(GROUP_COLS));
+        assert!(self.cols_in_place(b.float(), b.rows(), b.cols()) == b.cols());
+        Grid {
+            strips: 1,
+            first_col: 0,
+            end_col: b.cols(),
+            tile_cols: self.nr,
+            k: a.cols,
+            a: a.raw(),
+            b: b.raw(),
+            c: output.c.raw(),
+            alpha: output.epilogue.alpha,
+            beta: output.epilogue.beta,
+            lead: 0,
+            prefetches_c: prefetch.c,
+            packed: std::ptr::null_mut(),
+        }
+    }
+
+    /// `C = alpha·A·B + beta·C`, by tiles. C must have dense rows, and A dense rows or, unless B holds halves, dense columns.
+    pub(super) fn tiles(
+        &self,
+        a: Matrix<'_>,
+        b: &Panels<'_>,
+        output: &Output<'_>,
+        prefetch: &mut Prefetch,
+    ) {
+        assert!(a.has_dense_rows() || a.has_dense_cols());
+        let (mut grid, n) = (self.grid(&a, b, output, prefetch), b.cols());
+        let (readers, is_scalar) =
+            (&self.table.format(b.float()).readers, b.float() == self.scalar);
+        let is_dense_panel =
+            is_scalar && b.width() == self.nr && grid.b.row_stride() == self.nr as isize;
+        for (height, strips) in heights(a.rows) {
+            if strips == 0 {
+                continue;
+            }
+            (grid.strips, grid.first_col) = (strips, 0);
+            // Covers as many of the remaining columns as make whole tiles of `cols`.
+            let mut cover = |code: TileCode, cols: usize, grid: &mut Grid| {
+                let left = n - grid.first_col;
+                if left >= cols {
+                    let covered = if cols.is_power_of_two() { left & !(cols - 1) } else { cols };
+                    (grid.tile_cols, grid.end_col) = (cols, grid.first_col + covered);
+                    grid.lead = prefetch.lead.unwrap_or(next_tile(cols, b.float()));
+                    // SAFETY: the record proves the instruction set. The tiles lie within the matrices, whose shapes and
+                    // types are checked, and each kernel is chosen below only for the strides that it needs.
+                    unsafe { code(grid, &mut prefetch.lookahead) };
+                    grid.first_col = grid.end_col;
+                }
+            };
+            // A tile lies within one panel, or across whole groups.
+            let widest = if b.width() == GROUP_COLS { usize::MAX } else { b.width() };
+            if is_scalar {
+                let (table, lanes) = (self.table, self.lanes);
+                let codes = if a.has_dense_rows() { &table.row_tiles } else { &table.column_tiles }
+                    [height - 1];
+                let code = |cols: usize| codes[(cols - 1) >> lanes.trailing_zeros()];
+                let (cols, panel_code) =
+                    ((codes.len() * lanes).min(widest), table.panel_tiles[height - 1]);
+                let panel_code = panel_code.filter(|_| is_dense_panel && a.has_dense_rows());
+                cover(panel_code.unwrap_or(code(cols)), cols, &mut grid);
+                // An overlapped vector must not lie across two panels.
+                let groups = (n - grid.first_col) & !(GROUP_COLS - 1);
+                if table.overlaps && b.width() == GROUP_COLS && groups != 0 {
+                    cover(code(groups), groups, &mut grid);
+                }
+                if let rest @ 1.. = n - grid.first_col {
+                    cover(code(rest), rest, &mut grid);
+                }
+            } else {
+                assert!(a.has_dense_rows());
+                for tile in readers.tiles[height - 1].iter().filter(|tile| tile.cols <= widest) {
+                    cover(tile.code, tile.cols, &mut grid);
+                }
+            }
+            assert!(grid.first_col == n);
+            let rows = (height * strips * size(self.scalar)) as isize;
+            grid.a.ptr = grid.a.ptr.wrapping_offset(grid.a.row_stride.wrapping_mul(rows));
+            grid.c.ptr = grid.c.ptr.wrapping_offset(grid.c.row_stride.wrapping_mul(rows));
+        }
+    }
+
+    /// As [`Self::tiles`] for MR dense rows and whole tiles, and packs B into `to` meanwhile.
+    pub(super) fn tiles_that_pack(
+        &self,
+        a: Matrix<'_>,
+        b: &Panels<'_>,
+        to: PanelsMut<'_>,
+        output: &Output<'_>,
+        prefetch: &mut Prefetch,
+    ) {
+        let lead = prefetch.lead.unwrap_or(next_tile(self.nr, b.float()));
+        let grid = Grid { packed: to.dense_start(), lead, ..self.grid(&a, b, output, prefetch) };
+        assert!(
+            a.rows == MR && a.has_dense_rows() && b.cols() != 0 && b.cols() & (self.nr - 1) == 0
+        );
+        assert!(self.nr <= b.width() || b.width() == GROUP_COLS);
+        assert!(
+            (to.rows(), to.cols(), to.width(), to.float())
+                == (a.cols, b.cols(), self.nr, self.scalar)
+        );
+        let code = self.table.format(b.float()).readers.packing.expect("the caller has asked");
+        // SAFETY: the record proves the instruction set, and the shapes, types and strides are checked.
+        unsafe { code(&grid, &mut prefetch.lookahead) }
+    }
+
+    #[inline]
+    fn operands(&self, a: &Matrix<'_>, b: &Matrix<'_>, output: &Output<'_>) -> Operands {
+        self.assert_fit(a, (b.rows, b.cols, b.float), &output.c);
+
+        Operands {
+            m: a.rows,
+            n: b.cols,
+            k: b.rows,
+            a: a.raw(),
+            b: b.raw(),
+            c: output.c.raw(),
+            alpha: output.epilogue.alpha,
+            beta: output.epilogue.beta,
+            lead: None,
+            scratch: std::ptr::null_mut(),
+        }
+    }
+
+    /// `C = alpha·A·B + beta·C` by adding up dense rows of B into dense rows of C. It prefetches each `lead` bytes ahead.
+    pub(super) fn axpys(
+        &self,
+        a: Matrix<'_>,
+        b: Matrix<'_>,
+        output: &Output<'_>,
+        lead: Option<isize>,
+    ) {
+        assert!(b.has_dense_rows() && output.c.has_dense_rows() && b.rows != 0);
+        let job = Operands { lead, ..self.operands(&a, &b, output) };
+        let code = self.table.format(b.float).readers.axpys.expect("the caller has asked");
+        // SAFETY: the record proves the instruction set, and the shapes, types and strides are checked.
+        unsafe { code(&job) }
+    }
+
+    /// `C = alpha·A·B + beta·C` by inner products, for up to [`Self::dot_rows`] dense rows of A and dense columns of B.
+    /// It prefetches each column `lead` bytes ahead.
+    #[inline]
+    pub(super) fn dots(
+        &self,
+        a: Matrix<'_>,
+        b: Matrix<'_>,
+        output: &Output<'_>,
+        lead: Option<isize>,
+    ) {
+        assert!(a.has_dense_rows() && b.has_dense_cols());
+        let job = Operands { lead, ..self.operands(&a, &b, output) };
+        // SAFETY: the record proves the instruction set, the operands are checked, and the kernel is for these rows.
+        unsafe { (self.table.format(b.float).readers.dots[a.rows - 1].code)(&job) }
+    }
+
+    /// As [`Self::dots`], on a B of the scalar type, by the kernel for exactly `rows` [rows](Self::interleaved_rows). A may
+    /// have fewer. The buffer must hold `rows` × k.
+    pub(super) fn interleaved_dots(
+        &self,
+        a: Matrix<'_>,
+        b: Matrix<'_>,
+        output: &Output<'_>,
+        rows: usize,
+        buffer: Buffer<'_>,
+    ) {
+        let scratch = buffer.with_row_len(rows, a.cols, a.cols);
+        let job = Operands { scratch: scratch.raw().ptr, ..self.operands(&a, &b, output) };
+        assert!(a.has_dense_rows() && b.has_dense_cols());
+        assert!(
+            (1..=rows).contains(&a.rows) && b.float == self.scalar && scratch.float == self.scalar
+        );
+        let kernel = self.table.interleaved.iter().find(|kernel| kernel.rows == rows);
+        // SAFETY: the record proves the instruction set, the operands are checked, and the scratch holds the kernel's rows.
+        unsafe { (kernel.expect("the caller has asked").code)(&job) }
+    }
+
+    /// Whether [`Self::finish`] can read this bias.
+    pub(super) fn reads_bias(&self, bias: &Matrix<'_>) -> bool {
+        bias.float == self.scalar && matches!(bias.col_stride, 0 | 1)
+    }
+
+    /// Applies the bias and the activation, if there are any, to dense rows of C.
+    #[inline]
+    pub(super) fn finish(&self, Output { c, epilogue }: &Output<'_>) {
+        if epilogue.only_scales() {
+            return;
+        }
+        let (rows, cols, activation) = (c.rows, c.cols, epilogue.activation);
+        assert!(c.float == self.scalar && c.has_dense_rows());
+        let bias = epilogue.bias.map(|bias| {
+            assert!((bias.rows, bias.cols) == (rows, cols) && self.reads_bias(&bias));
+            bias.raw()
+        });
+        if cols != 0 {
+            // SAFETY: the record proves the instruction set, and the shapes, types and strides are checked.
+            unsafe { (self.table.finish)(&Finish { rows, cols, c: c.raw(), bias, activation }) }
+        }
+    }
+}
+
+/// The lead to the next tile across. If rows are not aligned, its first cache line is this tile's last.
+#[inline]
+fn next_tile(cols: usize, float: Float) -> isize {
+    (cols * size(float) + CACHE_LINE - 1) as isize
+}
+
+/// Heights that cover `m` rows in as few tiles as possible, as `(height, count)`. They differ by at most one, since a
+/// low tile has too few sums to keep the multipliers busy.
+#[inline]
+fn heights(m: usize) -> [(usize, usize); 2] {
+    let tiles = m.div_ceil(MR);
+    let short_by = tiles * MR - m;
+    if short_by <= tiles {
+        return [(MR, tiles - short_by), (MR - 1, short_by)];
+    }
+    // Only m < 20 gets here, for which bytes divide faster.
+    let (height, taller) = (usize::from(m as u8 / tiles as u8), usize::from(m as u8 % tiles as u8));
+    [(height + 1, taller), (height, tiles - taller)]
 }

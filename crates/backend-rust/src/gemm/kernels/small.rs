@@ -6,10 +6,12 @@
 
 use std::mem::MaybeUninit;
 
-use super::Output;
-use super::tile::{Edge, GROUP_COLS, MASKED, OVERLAPPED, Tile, WHOLE};
+use super::factors::Widened;
+use super::tile::{
+    Edge, GROUP_COLS, MASKED, OVERLAPPED, Scaling, Tile, WHOLE, adjacent_rows, row_offsets,
+};
 use crate::block::{Strided, copy_block};
-use crate::gemm::tuning::L1_BYTES;
+use crate::caches::Caches;
 use crate::simd::Vector;
 
 /// The most bytes of a B that is copied to the stack because its rows are not dense.
@@ -40,11 +42,12 @@ impl<S: Copy> Small<S> {
     #[inline(always)]
     pub fn is_suited(&self) -> bool {
         let Self { m, n, k, .. } = *self;
-        if (m | n | k) >= 128 || self.c.col_stride != 1 {
+        let is_a_dense = self.a.col_stride == 1 || self.a.row_stride == 1 || m == 1;
+        if (m | n | k) >= 128 || self.c.col_stride != 1 || !is_a_dense {
             return false;
         }
         match self.b.col_stride {
-            1 => n * k * size_of::<S>() <= L1_BYTES,
+            1 => n * k * size_of::<S>() <= Caches::TYPICAL.l1,
             _ => {
                 n.next_multiple_of(GROUP_COLS) * k * size_of::<S>() <= STACKED_BYTES
                     && (m > 4 || k < 32)
@@ -58,7 +61,7 @@ impl<S: Copy> Small<S> {
 /// some rows of one that is.
 #[inline(always)]
 pub(crate) unsafe fn small<V: Vector>(product: &Small<V::Scalar>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the operands are valid, and each arm takes all n columns from dense rows of B.
     unsafe {
         if product.b.col_stride != 1 {
             with_stacked_b::<V>(product);
@@ -77,10 +80,10 @@ pub(crate) unsafe fn small<V: Vector>(product: &Small<V::Scalar>) {
 #[inline(never)]
 unsafe fn with_stacked_b<V: Vector>(product: &Small<V::Scalar>) {
     #[repr(align(64))]
-    struct Room(MaybeUninit<[u8; STACKED_BYTES]>);
-    let mut room = Room(MaybeUninit::uninit());
-    let b = Strided::row_major(room.0.as_mut_ptr().cast(), product.n.next_multiple_of(GROUP_COLS));
-    // SAFETY: the caller's promise; tiles read only the elements that were copied.
+    struct Aligned(MaybeUninit<[u8; STACKED_BYTES]>);
+    let mut stack = Aligned(MaybeUninit::uninit());
+    let b = Strided::row_major(stack.0.as_mut_ptr().cast(), product.n.next_multiple_of(GROUP_COLS));
+    // SAFETY: a suited B fits the array, and tiles read only the elements that were copied.
     unsafe {
         copy_block::<V, V::Scalar, V::Scalar>(&product.b, &b, product.k, product.n);
         strips::<V>(&Small { b, ..*product });
@@ -92,7 +95,7 @@ unsafe fn with_stacked_b<V: Vector>(product: &Small<V::Scalar>) {
 #[inline(never)]
 unsafe fn strips<V: Vector>(product: &Small<V::Scalar>) {
     let mut col = 0;
-    // SAFETY: the caller's promise; each strip ends at or before n.
+    // SAFETY: the operands are valid, and each strip ends at or before n.
     unsafe {
         while product.n - col > 3 * V::LANES || product.n - col == 2 * V::LANES {
             strip::<V, 6, 2, WHOLE, false>(product, col);
@@ -124,21 +127,24 @@ unsafe fn strip<
     product: &Small<V::Scalar>,
     col: usize,
 ) {
-    // SAFETY: the caller's promise; tiles read and write no row past m.
+    // SAFETY: the CPU has `V`, and tiles read and write no row past m.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
                 let cols = if HALF { V::LANES / 2 } else { product.n - col };
                 macro_rules! tile {
+                    ($height:tt, $row:expr) => {
+                        tile::<V, $height, VECTORS, EDGE, true>(product, $row, $height, col, cols)
+                    };
                     ($height:tt, $row:expr, $rows:expr) => {
-                        tile::<V, $height, VECTORS, EDGE>(product, $row, $rows, col, cols)
+                        tile::<V, $height, VECTORS, EDGE, false>(product, $row, $rows, col, cols)
                     };
                 }
                 let mut row = 0;
                 // Seven or eight rows are two tiles of four, rather than one of six and one nearly empty.
                 while product.m - row >= ROWS && (ROWS != 6 || !matches!(product.m - row, 7 | 8)) {
-                    tile!(ROWS, row, ROWS);
+                    tile!(ROWS, row);
                     row += ROWS;
                 }
                 while row < product.m {
@@ -146,7 +152,7 @@ unsafe fn strip<
                     if const { ROWS < 4 } {
                         tile!(ROWS, row, rows);
                     } else if const { ROWS == 6 } && rows == 5 {
-                        tile!(5, row, 5);
+                        tile!(5, row);
                         break;
                     } else {
                         tile!(4, row, rows.min(4));
@@ -161,26 +167,31 @@ unsafe fn strip<
 /// # Safety
 /// As for [`strip`], for `rows` rows from `row` on.
 #[inline(always)]
-unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>(
+unsafe fn tile<
+    V: Vector,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const EDGE: Edge,
+    const IS_WHOLE: bool,
+>(
     product: &Small<V::Scalar>,
     row: usize,
     rows: usize,
     col: usize,
     cols: usize,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: these rows and columns lie within the operands, and B and C have dense rows.
     unsafe {
-        let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(cols);
-
+        let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(cols, cols as isize - V::LANES as isize);
         let b = Strided { ptr: product.b.ptr.add(col), ..product.b };
-        tile.accumulate(product.k, product.a.from(row, 0), rows, b, GROUP_COLS as isize);
-        let output = Output {
-            c: product.c,
-            alpha: product.alpha,
-            beta: product.beta,
-            bias: None,
-            relu: false,
-        };
-        tile.write(&output, row, col, rows);
+        let a = product.a.from(row, 0);
+        if a.col_stride == 1 {
+            tile.walk_rows::<Widened<V, V::Scalar>>(product.k, a, rows, b);
+        } else {
+            let offsets = if IS_WHOLE { adjacent_rows() } else { row_offsets(a.row_stride, rows) };
+            tile.walk::<Widened<V, V::Scalar>>(product.k, a, offsets, b, GROUP_COLS as isize, None);
+        }
+        let c = Strided { col_stride: 1, ..product.c }.from(row, col);
+        tile.write(c, rows, &Scaling::new(product.alpha, product.beta));
     }
 }

@@ -1,13 +1,19 @@
 //! The microkernel: a tile of C held in registers, with rows of B as vectors and elements of A broadcast.
 
-use num_traits::{One, Zero};
+#![allow(
+    clippy::needless_range_loop,
+    reason = "iterator adapters may not be inlined, and then nothing unrolls"
+)]
 
-use super::Output;
+use polyblas_backend::Scalar;
+
+use super::CACHE_LINE;
+use super::factors::Factors;
 use crate::block::Strided;
-use crate::simd::{Vector, opaque, opaque_offset};
+use crate::simd::{Vector, opaque, opaque_offset, prefetch};
 
 /// The columns of B that are always adjacent. A tile that is wider finds the next ones `group_stride` further on.
-pub(crate) const GROUP_COLS: usize = 16;
+pub(in crate::gemm) const GROUP_COLS: usize = 16;
 
 /// How a tile ends. Enums cannot be const parameters yet.
 pub(super) type Edge = u8;
@@ -15,17 +21,28 @@ pub(super) type Edge = u8;
 pub(super) const WHOLE: Edge = 0;
 /// Its last vector is partial.
 pub(super) const MASKED: Edge = 1;
-/// Its last vector overlaps the one before, which is faster than a mask. B's rows must be dense throughout.
+/// Its last vector overlaps the one before, which is faster than a mask. Its own columns must be adjacent.
 pub(super) const OVERLAPPED: Edge = 2;
 
 /// The offsets of `ROWS` rows, of which those from `rows` on repeat the one before. They are opaque, or the compiler
 /// walks from row to row with an addition before each load.
 #[inline(always)]
-fn row_offsets<const ROWS: usize>(stride: isize, rows: usize) -> [isize; ROWS] {
+pub(super) fn row_offsets<const ROWS: usize>(stride: isize, rows: usize) -> [isize; ROWS] {
     let mut offsets = [0isize; ROWS];
     for row in 1..ROWS {
         offsets[row] =
             opaque_offset(offsets[row - 1].wrapping_add(if row < rows { stride } else { 0 }));
+    }
+    offsets
+}
+
+/// The offsets of rows in a dense column. On a Zen core that another thread shares, loads at constant offsets make a tile
+/// a tenth faster than loads through an index register.
+#[inline(always)]
+pub(super) fn adjacent_rows<const ROWS: usize>() -> [isize; ROWS] {
+    let mut offsets = [0; ROWS];
+    for row in 0..ROWS {
+        offsets[row] = row as isize;
     }
     offsets
 }
@@ -44,23 +61,62 @@ pub(super) fn row_starts<S, const ROWS: usize>(
     starts
 }
 
-/// The sums of one tile. Every method needs the CPU to have `V`, and its operands to be valid for the tile.
+/// Asks for the lines of `cols` columns of B that lie `lead` bytes past `row`.
+#[inline(always)]
+pub(super) fn prefetch_row<E>(row: *const E, cols: usize, group_stride: isize, lead: isize) {
+    let (mut col, row) = (0, row.wrapping_byte_offset(lead));
+    while col < cols {
+        prefetch(row.wrapping_offset(offset_of(col, group_stride)));
+        col += (CACHE_LINE / size_of::<E>()).min(GROUP_COLS);
+    }
+}
+
+#[inline(always)]
+pub(super) fn offset_of(col: usize, group_stride: isize) -> isize {
+    ((col / GROUP_COLS) as isize).wrapping_mul(group_stride) + (col % GROUP_COLS) as isize
+}
+
+/// The registers that a tile of `a` × `b` sums leaves free, while it holds its shorter side and one vector of the other.
+pub(super) const fn spare<V: Vector>(a: usize, b: usize) -> usize {
+    V::REGISTERS.saturating_sub(a * b + if a < b { a } else { b } + 1)
+}
+
+/// A sum of a tile of `A` × `B` sums, [pinned](Vector::pinned) if registers are short.
+#[inline(always)]
+pub(super) fn pinned<V: Vector, const A: usize, const B: usize>(sum: V) -> V {
+    if const { spare::<V>(A, B) <= 1 } { sum.pinned() } else { sum }
+}
+
+/// Alpha and beta, and whether they are other than 1 and 0.
+#[derive(Clone, Copy)]
+pub(super) struct Scaling<S> {
+    pub alpha: S,
+    pub beta: S,
+    pub has_alpha: bool,
+    pub has_beta: bool,
+}
+
+impl<S: Scalar> Scaling<S> {
+    #[inline(always)]
+    pub fn new(alpha: S, beta: S) -> Self {
+        Self { alpha, beta, has_alpha: !alpha.is_one(), has_beta: !beta.is_zero() }
+    }
+
+    #[inline(always)]
+    pub fn of_f64(alpha: f64, beta: f64) -> Self {
+        Self::new(S::from_f64(alpha), S::from_f64(beta))
+    }
+}
+
+/// The sums of one tile. Each is one chain along k, whatever the tile's shape, so all tiles give the same bits.
+///
+/// Every method needs the CPU to have its instruction set, and the operands to be valid for the tile.
 pub(super) struct Tile<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge> {
     sums: [[V; VECTORS]; ROWS],
     cols: usize,
+    /// Where an overlapped last vector lies in a row of B.
+    last_offset: isize,
     tail: V::Tail,
-}
-
-/// Runs `$body` on each vector of a tile. The bounds are constants, so the loops unroll and the sums stay in registers.
-macro_rules! each_sum {
-    ($tile:ident, |$sum:ident, $row:pat_param, $vector:pat_param| $body:expr) => {
-        for row in 0..ROWS {
-            for vector in 0..VECTORS {
-                let ($sum, $row, $vector) = ($tile.sums[row][vector], row, vector);
-                $tile.sums[row][vector] = $body;
-            }
-        }
-    };
 }
 
 impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
@@ -68,10 +124,12 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
 {
     /// A tile of `cols` columns, which must need exactly `VECTORS` vectors.
     #[inline(always)]
-    pub unsafe fn new(cols: usize) -> Self {
+    pub unsafe fn new(cols: usize, last_offset: isize) -> Self {
         let in_last = if EDGE == MASKED { cols - (VECTORS - 1) * V::LANES } else { V::LANES };
-        // SAFETY: the caller's promise.
-        unsafe { Self { sums: [[V::zero(); VECTORS]; ROWS], cols, tail: V::tail(in_last) } }
+        // SAFETY: the CPU has `V`, and the last vector has 1 to `LANES` columns.
+        unsafe {
+            Self { sums: [[V::zero(); VECTORS]; ROWS], cols, last_offset, tail: V::tail(in_last) }
+        }
     }
 
     /// The first column of a vector.
@@ -84,139 +142,160 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
-    /// Loads vector number `vector` of a row from `address`.
+    /// Adds the product of one column of A, at `offsets` from the addresses `a`, and the row of B at `b`. Returns that row.
     #[inline(always)]
-    unsafe fn load(&self, address: *const V::Scalar, vector: usize) -> V {
-        // SAFETY: the caller's promise; the tail keeps the last vector within the tile.
-        unsafe {
-            if EDGE == MASKED && vector == VECTORS - 1 {
-                V::load_tail(address, self.tail)
-            } else {
-                V::load(address)
-            }
-        }
-    }
-
-    /// Adds the product of one column of A, at `offsets` from the addresses `a`, and one row of B. Returns that row.
-    #[inline(always)]
-    pub unsafe fn step(
+    pub unsafe fn step<F: Factors<Vector = V>>(
         &mut self,
-        a: [*const V::Scalar; ROWS],
-        offsets: [isize; ROWS],
-        b: *const V::Scalar,
-        group_stride: isize,
+        (a, offsets): ([*const V::Scalar; ROWS], [isize; ROWS]),
+        b: *const F::Stored,
+        [row_stride, group_stride]: [isize; 2],
     ) -> [V; VECTORS] {
-        // SAFETY: the caller's promise.
+        const { assert!(EDGE != MASKED || size_of::<F::Stored>() == size_of::<V::Scalar>()) };
+        // SAFETY: the column and the row are the tile's. The tail keeps a partial vector, of scalars, within the row.
         unsafe {
-            let mut b_row = [V::zero(); VECTORS];
-            for (vector, value) in b_row.iter_mut().enumerate() {
-                let col = self.col(vector);
-                let (group, col) = if EDGE == OVERLAPPED {
-                    (0, col)
-                } else {
-                    (col / GROUP_COLS, col % GROUP_COLS)
-                };
-                *value = self.load(b.offset(group as isize * group_stride + col as isize), vector);
+            let (mut a_col, mut b_row) = ([V::zero(); ROWS], [V::zero(); VECTORS]);
+            // The shorter side is held in registers.
+            if const { ROWS < VECTORS } {
+                for row in 0..ROWS {
+                    a_col[row] = V::splat(*a[row].offset(offsets[row]));
+                }
             }
-            each_sum!(self, |sum, row, vector| V::splat(*a[row].offset(offsets[row]))
-                .mul_add(b_row[vector], sum));
+            for vector in 0..VECTORS {
+                let from = b.offset(match const { EDGE == OVERLAPPED } && vector == VECTORS - 1 {
+                    true => self.last_offset,
+                    false => offset_of(vector * V::LANES, group_stride),
+                });
+                b_row[vector] = match const { EDGE == MASKED } && vector == VECTORS - 1 {
+                    true => V::load_tail(from.cast(), self.tail),
+                    false => F::load_row(from, row_stride, const { spare::<V>(ROWS, VECTORS) }),
+                };
+                if const { ROWS < VECTORS } {
+                    for row in 0..ROWS {
+                        let sum = &mut self.sums[row][vector];
+                        *sum =
+                            pinned::<V, ROWS, VECTORS>(F::mul_add(a_col[row], b_row[vector], *sum));
+                    }
+                }
+            }
+            if const { ROWS >= VECTORS } {
+                for row in 0..ROWS {
+                    let factor = V::splat(*a[row].offset(offsets[row]));
+                    for vector in 0..VECTORS {
+                        let sum = &mut self.sums[row][vector];
+                        *sum = pinned::<V, ROWS, VECTORS>(F::mul_add(factor, b_row[vector], *sum));
+                    }
+                }
+            }
             b_row
         }
     }
 
-    /// Takes `k` steps along `rows` rows of A. Any further rows of the tile repeat the last.
+    /// Takes `k` steps along the rows of A at `offsets`. It prefetches B `lead` bytes ahead.
     #[inline(always)]
-    pub unsafe fn accumulate(
+    pub unsafe fn walk<F: Factors<Vector = V>>(
+        &mut self,
+        k: usize,
+        a: Strided<V::Scalar>,
+        offsets: [isize; ROWS],
+        b: Strided<F::Stored>,
+        group_stride: isize,
+        lead: Option<isize>,
+    ) {
+        let (mut a_col, mut b_row) = (a.ptr.cast_const(), b.ptr.cast_const());
+        for _ in 0..k {
+            // SAFETY: this is one of the k steps.
+            unsafe {
+                self.step::<F>(([a_col; ROWS], offsets), b_row, [b.row_stride, group_stride])
+            };
+            if let Some(lead) = lead {
+                prefetch_row(b_row, VECTORS * V::LANES, group_stride, lead);
+            }
+            b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
+            a_col = opaque(a_col.wrapping_offset(a.col_stride));
+        }
+    }
+
+    /// As [`Self::walk`], unrolled along `rows` dense rows of A, for a B in the L1 cache. Further rows repeat the last.
+    #[inline(always)]
+    pub unsafe fn walk_rows<F: Factors<Vector = V>>(
         &mut self,
         k: usize,
         a: Strided<V::Scalar>,
         rows: usize,
-        b: Strided<V::Scalar>,
-        group_stride: isize,
+        b: Strided<F::Stored>,
     ) {
         const UNROLL: usize = 4;
-        let mut b_row = b.ptr.cast_const();
+        let (mut a_rows, mut b_row, mut left) = (row_starts(a, rows), b.ptr.cast_const(), k);
         macro_rules! step {
-            ($a:expr, $offsets:expr) => {
-                // SAFETY: the caller's promise; the steps add up to k.
-                unsafe { self.step($a, $offsets, b_row, group_stride) };
+            ($step:expr) => {
+                // SAFETY: the steps add up to k.
+                unsafe {
+                    self.step::<F>(
+                        (a_rows, [$step; ROWS]),
+                        b_row,
+                        [b.row_stride, GROUP_COLS as isize],
+                    )
+                };
                 b_row = opaque(b_row.wrapping_offset(b.row_stride));
             };
         }
-        if a.col_stride != 1 {
-            let (mut a_col, offsets) = (a.ptr.cast_const(), row_offsets(a.row_stride, rows));
-            for _ in 0..k {
-                step!([a_col; ROWS], offsets);
-                a_col = a_col.wrapping_offset(a.col_stride);
-            }
-            return;
-        }
-        let (mut a_rows, mut left) = (row_starts::<_, ROWS>(a, rows), k);
         while left >= UNROLL {
-            for step in 0..UNROLL as isize {
-                step!(a_rows, [step; ROWS]);
-            }
-            for row in &mut a_rows {
-                *row = opaque(row.wrapping_add(UNROLL));
+            step!(0);
+            step!(1);
+            step!(2);
+            step!(3);
+            for row in 0..ROWS {
+                a_rows[row] = opaque(a_rows[row].wrapping_add(UNROLL));
             }
             left -= UNROLL;
         }
         // Opaque, or the compiler unrolls this loop too, for no gain.
         for step in 0..opaque_offset(left as isize) {
-            step!(a_rows, [step; ROWS]);
+            step!(step);
         }
     }
 
-    /// Scales the sums, adds C and the bias, applies ReLU, and stores the tile at (`first_row`, `first_col`).
-    /// Rows from `rows` on are left out, which a bias for each row does not allow.
+    /// Stores `alpha·sums + beta·C` to the first `rows` rows of `c`, which are dense.
     #[inline(always)]
     pub unsafe fn write(
         mut self,
-        output: &Output<V::Scalar>,
-        first_row: usize,
-        first_col: usize,
+        c: Strided<V::Scalar>,
         rows: usize,
+        scaling: &Scaling<V::Scalar>,
     ) {
-        let c = row_starts::<_, ROWS>(
-            Strided { col_stride: 1, ..output.c }.from(first_row, first_col),
-            rows,
-        );
-        // SAFETY: the caller's promise; C is read only if beta is not zero, and a bias only if there is one.
+        let c = row_starts::<_, ROWS>(c, rows);
+        let is_partial = |vector| EDGE == MASKED && vector == VECTORS - 1;
+        // SAFETY: the addresses are those of the tile's rows, and the tail keeps a partial vector within its columns.
         unsafe {
-            if !output.alpha.is_one() {
-                let alpha = V::splat(output.alpha);
-                each_sum!(self, |sum, _, _| sum.mul(alpha));
-            }
-            if !output.beta.is_zero() {
-                let beta = V::splat(output.beta);
-                each_sum!(self, |sum, row, vector| self
-                    .load(c[row].add(self.col(vector)), vector)
-                    .mul_add(beta, sum));
-            }
-            if let Some(bias) = output.bias {
-                let bias = bias.from(first_row, first_col);
-                if bias.col_stride == 0 {
-                    each_sum!(self, |sum, row, _| sum.add(V::splat(*bias.at(row, 0))));
-                } else {
-                    each_sum!(self, |sum, _, vector| sum
-                        .add(self.load(bias.ptr.add(self.col(vector)), vector)));
+            if scaling.has_alpha {
+                let alpha = V::splat(scaling.alpha);
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        self.sums[row][vector] = self.sums[row][vector].mul(alpha);
+                    }
                 }
             }
-            if output.relu {
-                each_sum!(self, |sum, _, _| V::zero().max(sum));
+            if scaling.has_beta {
+                let beta = V::splat(scaling.beta);
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let from = c[row].add(self.col(vector));
+                        let old = match is_partial(vector) {
+                            true => V::load_tail(from, self.tail),
+                            false => V::load(from),
+                        };
+                        self.sums[row][vector] = old.mul_add(beta, self.sums[row][vector]);
+                    }
+                }
             }
-            for (row, start) in c.into_iter().enumerate() {
+            for row in 0..ROWS {
                 if row == rows {
                     break;
                 }
                 for vector in 0..VECTORS {
                     let (sum, to) =
-                        (self.sums[row][vector], start.add(self.col(vector)).cast_mut());
-                    if EDGE == MASKED && vector == VECTORS - 1 {
-                        sum.store_tail(to, self.tail)
-                    } else {
-                        sum.store(to)
-                    }
+                        (self.sums[row][vector], c[row].add(self.col(vector)).cast_mut());
+                    if is_partial(vector) { sum.store_tail(to, self.tail) } else { sum.store(to) }
                 }
             }
         }

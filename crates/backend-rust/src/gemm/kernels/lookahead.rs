@@ -2,7 +2,7 @@
 
 use crate::simd::{opaque_offset, prefetch_l2};
 
-pub(crate) const CACHE_LINE: usize = 64;
+pub(in crate::gemm) const CACHE_LINE: usize = 64;
 
 /// The bytes that are asked for together. Counting single lines would take several times as long as the requests.
 const CHUNK: usize = 4 * CACHE_LINE;
@@ -12,7 +12,7 @@ const STREAMS: usize = 8;
 
 /// A cursor over the cache lines of a block. It asks for a few at each step, since a burst only stalls the core.
 #[derive(Clone, Copy)]
-pub(crate) struct Ahead {
+pub(in crate::gemm) struct Lookahead {
     next: *const u8,
     /// 0 once the block is done.
     chunks_per_step: usize,
@@ -25,7 +25,7 @@ pub(crate) struct Ahead {
     jump: isize,
 }
 
-impl Ahead {
+impl Lookahead {
     pub const NOTHING: Self = Self {
         next: std::ptr::null(),
         chunks_per_step: 0,
@@ -36,13 +36,13 @@ impl Ahead {
         jump: 0,
     };
 
-    /// Covers `runs` runs of `run_bytes`, `run_stride` bytes apart, within `steps` calls of [`Self::step`].
+    /// Covers `runs` runs of `run_bytes`, `run_stride` bytes apart, within `calls` calls of [`Self::step`].
     pub fn new(
         start: *const u8,
         runs: usize,
         run_stride: isize,
         run_bytes: usize,
-        steps: usize,
+        calls: usize,
     ) -> Self {
         let (along, across) = ((run_bytes.div_ceil(CHUNK), CHUNK as isize), (runs, run_stride));
         let ((pass_len, stride), (passes, pass_stride)) =
@@ -52,7 +52,7 @@ impl Ahead {
             };
         Self {
             next: start,
-            chunks_per_step: (passes * pass_len).div_ceil(steps.max(1)),
+            chunks_per_step: (passes * pass_len).div_ceil(calls.max(1)),
             stride,
             pass_len,
             left_in_pass: pass_len,

@@ -1,0 +1,204 @@
+//! From a call to its products.
+
+use polyblas_backend::exhaustive::{FactorType, Float};
+use polyblas_backend::{
+    Args, BiasAxis, Element, Gemm, MatLayout, MatRef, Result, Scalar, bf16, f16,
+};
+
+use super::kernels::{KernelRecord, Small};
+use super::matrix::{Layout, Matrix, MatrixMut, size};
+use super::panels::{Panels, Source};
+use super::plan::{Plan, SMALL, Shape};
+use super::product::{Activation, Epilogue, Output, Product};
+use super::small::{first_small, is_small};
+use super::threads::{Threads, WORK_PER_THREAD};
+use crate::block::Strided;
+use crate::pieces::Pieces;
+use crate::workers::{Shared, Workers};
+
+/// The layouts of a call's products.
+pub(super) struct Batch {
+    shape: Shape,
+    count: usize,
+    /// From one product to the next, in elements of A, B and C.
+    strides: [isize; 3],
+    is_small: bool,
+}
+
+impl Batch {
+    /// Products that share B, and whose rows follow each other evenly, are one product with more rows.
+    pub fn of<T: Element>(op: &Gemm) -> Self {
+        let [a_float, b_float] = op.factor_types().map(|factor| match factor {
+            FactorType::Own => T::FLOAT,
+            FactorType::F16 => Float::F16,
+            FactorType::Bf16 => Float::Bf16,
+        });
+        let (m, n, k, b_is_packed) = (op.m(), op.n(), op.k(), op.b_is_packed());
+        let b_stride = if b_is_packed { 0 } else { op.b().batch_stride() };
+        let joined_stride = |layout: &MatLayout| match m {
+            1 => Some(layout.batch_stride()),
+            _ => (layout.row_stride().checked_mul(m as isize) == Some(layout.batch_stride()))
+                .then_some(layout.row_stride()),
+        };
+        let may_join =
+            op.batch() > 1 && b_stride == 0 && !matches!(op.bias(), Some((BiasAxis::PerRow, _)));
+        let (m, count, [a_stride, c_stride]) =
+            match (may_join, joined_stride(op.a()), joined_stride(op.c())) {
+                (true, Some(a), Some(c)) => (m * op.batch(), 1, [a, c]),
+                _ => (m, op.batch(), [op.a().row_stride(), op.c().row_stride()]),
+            };
+        let shape = Shape {
+            a: Layout::new([m, k], [a_stride, op.a().col_stride()], a_float),
+            b: Layout::new([k, n], [op.b().row_stride(), op.b().col_stride()], b_float),
+            c: Layout::new([m, n], [c_stride, op.c().col_stride()], T::FLOAT),
+            b_is_packed,
+        };
+        let strides = [op.a().batch_stride(), b_stride, op.c().batch_stride()];
+        Self { shape, count, strides, is_small: count == op.batch() && is_small::<T>(op) }
+    }
+
+    pub fn kernel_name(&self, record: &KernelRecord) -> &'static str {
+        if self.is_small { SMALL } else { Plan::new(&self.shape, record).name(record) }
+    }
+
+    /// Calls `multiply` with the index of each product, and the threads that it may use.
+    fn share(
+        &self,
+        workers: &Workers,
+        multiply: &(dyn Fn(usize, usize) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let work = self.shape.work();
+        let for_one = workers.threads_for(work, WORK_PER_THREAD);
+        let for_all = workers.threads_for(work.saturating_mul(self.count), WORK_PER_THREAD);
+        // Whole products would leave threads idle at the end, and each can keep all of them busy.
+        let splits_each =
+            for_one == for_all && self.count < 4 * for_all && !self.count.is_multiple_of(for_all);
+        if splits_each || for_all == 1 {
+            return (0..self.count).try_for_each(|index| multiply(index, for_one));
+        }
+        let groups = Pieces::count(self.count, 8 * for_all, 1);
+        workers.run(for_all, groups.len(), |group| {
+            groups.get(group).try_for_each(|index| multiply(index, 1))
+        })
+    }
+
+    /// # Safety
+    /// `first` must be the first product of this batch, and the CPU must be able to run `kernel`.
+    unsafe fn multiply_small<S: Scalar>(
+        &self,
+        (first, is_transposed): (Small<S>, bool),
+        kernel: unsafe fn(&Small<S>),
+        workers: &Workers,
+    ) -> Result<()> {
+        let (first, [to_a, to_b, to_c]) = (Shared(first), self.strides);
+        let [to_a, to_b] = if is_transposed { [to_b, to_a] } else { [to_a, to_b] };
+        self.share(workers, &|index, threads| {
+            let strips = Pieces::count(first.get().m, threads, 4);
+            workers.run(threads, strips.len(), |task| {
+                let (first, rows) = (first.get(), strips.get(task));
+                let shifted = |matrix: Strided<S>, stride: isize| Strided {
+                    ptr: matrix.ptr.wrapping_offset(stride * index as isize),
+                    ..matrix
+                };
+                let a = shifted(first.a, to_a).from(rows.start, 0);
+                let c = shifted(first.c, to_c).from(rows.start, 0);
+                // SAFETY: these are rows of one of the batch's products, which no other task has.
+                unsafe {
+                    kernel(&Small { m: rows.len(), a, b: shifted(first.b, to_b), c, ..*first })
+                };
+                Ok(())
+            })
+        })
+    }
+
+    /// # Safety
+    /// `starts` must be the addresses of A, B and C of `op`, which this is the batch of, borrowed for the call.
+    unsafe fn multiply(
+        &self,
+        op: &Gemm,
+        starts: [*mut u8; 3],
+        epilogue: Epilogue<'_>,
+        record: &KernelRecord,
+        workers: &Workers,
+    ) -> Result<()> {
+        let (Shape { a, b, c, b_is_packed }, plan) = (self.shape, Plan::new(&self.shape, record));
+        let call = Shared((starts, epilogue));
+        self.share(workers, &|index, count| {
+            let (starts, epilogue) = *call.get();
+            let start = |operand: usize, float| {
+                let offset = self.strides[operand] * index as isize;
+                starts[operand].wrapping_offset(offset.wrapping_mul(size(float) as isize))
+            };
+            // SAFETY: these are the matrices of one product. Inputs are only read, and no other task has its C.
+            let product = unsafe {
+                let b = match b_is_packed {
+                    true => {
+                        let first = Matrix::new(starts[1], Layout { cols: op.b().cols(), ..b });
+                        Source::Packed(Panels::new(first, b.cols, op.b().batch_stride()))
+                    }
+                    false => Source::Strided(Matrix::new(start(1, b.float), b)),
+                };
+                let output = Output { c: MatrixMut::new(start(2, c.float), c), epilogue };
+                Product { a: Matrix::new(start(0, a.float), a), b, output }
+            };
+            Threads { workers, count }.multiply(&product, &plan, record)
+        })
+    }
+}
+
+fn start<E: Element>(view: Result<MatRef<'_, E>>) -> Result<*mut u8> {
+    Ok(view?.host()?.as_ptr().cast_mut().cast())
+}
+
+/// Runs any call.
+///
+/// # Safety
+/// The CPU must be able to run `small`, a kernel for small products.
+#[inline(never)]
+pub(super) unsafe fn multiply<T: Element>(
+    mut args: Args<'_, Gemm, T>,
+    record: &KernelRecord,
+    small: unsafe fn(&Small<T::Scalar>),
+    workers: &Workers,
+) -> Result<()> {
+    let op = args.op();
+    let batch = Batch::of::<T>(op);
+    if batch.is_small
+        && let Some(first) = first_small(&mut args)
+    {
+        // SAFETY: it is the first product of the call that the batch describes.
+        return unsafe { batch.multiply_small(first, small, workers) };
+    }
+    macro_rules! factor {
+        ($factor_type:expr, $view:ident) => {
+            match $factor_type {
+                FactorType::Own => start(args.$view::<T>()),
+                FactorType::F16 => start(args.$view::<f16>()),
+                FactorType::Bf16 => start(args.$view::<bf16>()),
+            }?
+        };
+    }
+    let [a_type, b_type] = op.factor_types();
+    let a = factor!(a_type, a_as);
+    let b = if op.b_is_packed() { factor!(b_type, panels) } else { factor!(b_type, b_as) };
+    let Layout { rows, cols, .. } = batch.shape.c;
+    let bias = args.bias().map(|(axis, bias)| {
+        let (start, vector) = (bias.host()?.as_ptr().cast(), bias.layout());
+        let layout = Layout::new([1, vector.len()], [0, vector.stride()], T::FLOAT);
+        // SAFETY: it is the view of the bias, which `args` borrows.
+        let row = unsafe { Matrix::new(start, layout) };
+        Ok(match axis {
+            BiasAxis::PerColumn => row.broadcast(rows, cols),
+            BiasAxis::PerRow => row.t().broadcast(rows, cols),
+        })
+    });
+    let epilogue = Epilogue {
+        alpha: args.alpha().into(),
+        beta: args.beta().into(),
+        bias: bias.transpose()?,
+        activation: if op.relu() { Activation::Relu } else { Activation::Identity },
+    };
+    let c = args.c().host()?.as_mut_ptr().cast();
+    // SAFETY: they are the addresses of the views, which `args` borrows.
+    unsafe { batch.multiply(op, [a, b, c], epilogue, record, workers) }
+}
