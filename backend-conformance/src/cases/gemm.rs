@@ -152,6 +152,10 @@ fn blocks(cases: &mut Cases) {
         cases.add("gemm m=331 n=277 k=301 a=t beta=1");
         cases.add("gemm m=19 n=4200 k=130 b=t beta=2");
         cases.add("gemm m=4200 n=35 k=70 ldc=36");
+        if cases.is_full() {
+            // More rows than a tile of inner products holds, and too few to repay packing B.
+            cases.always("gemm m=11 n=263 k=1031 b=t beta=1");
+        }
     }
     if cases.dtype == DType::F32 {
         cases.always("gemm m=130 n=131 k=270 a=t b=t beta=1");

@@ -75,6 +75,12 @@ pub(crate) unsafe fn copy_block<V: Vector, From: Element, To: Element>(
     unsafe {
         if to.col_stride == 1 && from.col_stride == 1 {
             copy_rows::<V, From, To>(from, to, rows, cols);
+        } else if const { V::LANES > V::Transposer::LANES && !is_half::<To>() }
+            && transposes
+            && rows >= 8
+            && cols >= V::LANES
+        {
+            gather_wide_columns::<V, From>(from, to.cast(), rows, cols);
         } else if const { !is_half::<From>() } && transposes && cols >= lanes {
             gather_columns::<V::Transposer, To>(from.cast(), to, rows, cols);
         } else if const { !is_half::<To>() } && transposes && rows >= lanes {
@@ -194,6 +200,36 @@ unsafe fn gather_columns<V: Vector, To: Element>(
                         });
                     });
                 }
+            },
+        );
+    }
+}
+
+/// Transposes with a whole cache line in each vector of `to`.
+///
+/// # Safety
+/// As for [`copy_block`], from dense columns to dense rows, with at least eight rows and `V::LANES` columns.
+unsafe fn gather_wide_columns<V: Vector, From: Element>(
+    from: Strided<From>,
+    to: Strided<V::Scalar>,
+    rows: usize,
+    cols: usize,
+) {
+    // SAFETY: the CPU has `V`, and each piece starts early enough to end within both matrices.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                for_overlapping!(col in cols, V::LANES, {
+                    for_overlapping!(row in rows, 8, {
+                        let start = opaque(from.at(0, col).add(row));
+                        let mut line = to.at(row, 0).add(col).cast_const();
+                        for vector in V::load_8_columns(start, from.col_stride) {
+                            vector.store(line.cast_mut());
+                            line = opaque(line.wrapping_offset(to.row_stride));
+                        }
+                    });
+                });
             },
         );
     }

@@ -52,14 +52,20 @@ impl Blocking {
         let leftover = if plan.dots_for_leftover { n & (record.lanes - 1) } else { 0 };
         let packs_b = plan.method == Method::PackingTiles;
         let is_far = |bytes| bytes > caches.l2 / 2;
-        // The hardware follows the caller's panels well enough while they come from a cache.
+        // The hardware follows a few rows in place, and the caller's panels while they come from a cache.
         let is_streamed = !packs_b && product.b.granule() > 1;
-        let prefetches_b = b.bytes() > if is_streamed { caches.l3 / 4 } else { caches.l2 / 2 };
+        let prefetches_b = match is_streamed {
+            true => m > mr && b.bytes() > caches.l3 / 2,
+            false => is_far(b.bytes()) && (packs_b || kc > 32),
+        };
         // The rows of a tile would fall into the same sets of the L1 cache, where B would evict them.
         let rows_collide =
             (a.row_stride.unsigned_abs().wrapping_mul(size(a.float))).is_multiple_of(4096);
         let packs_a =
             plan.packs_a || a.float != scalar || rows_collide && m > 3 && n >= 4 * nr && k >= 64;
+
+        // The hardware follows a few columns that are read in place.
+        let prefetches_a = is_far(a.bytes()) && (packs_a || a.has_dense_rows() || kc > 32);
 
         let fits_head = m <= MOST_HEAD_STRIPS * mr && m * line_bytes <= caches.l2 / 2;
         let is_all_head = fits_head && 2 * n > m;
@@ -73,8 +79,15 @@ impl Blocking {
         // A group and the next, which is prefetched, share the L2 cache with B. A transposed one has whole cache lines.
         let fewest_rows = if a.has_dense_rows() { 48 } else { 3 * CACHE_LINE } / size(scalar);
         let row_bytes = line_bytes + bytes(scalar, blocks.longest(), 1);
-        let group_bytes = if is_far(a.bytes()) || packs_a { caches.l1 / 2 } else { 4 * caches.l1 };
+        let group_bytes = match packs_a {
+            true => caches.l1 / 2,
+            false if prefetches_a => 2 * caches.l1,
+            false => 4 * caches.l1,
+        };
         let band_bytes = if packs_b || kc > 32 { caches.l1 / 2 } else { caches.l2 / 4 };
+        // A strided B is read in runs that are long enough to stream. The caller's panels are long runs as they are.
+        let fewest_band_cols =
+            if product.b.granule() > 1 { (BAND_PANELS * nr).min(64) } else { BAND_PANELS * nr };
         Self {
             slabs: Pieces::at_most(m, if blocks.len() == 1 { m } else { record.mc(kc) }, mr),
             blocks,
@@ -83,12 +96,12 @@ impl Blocking {
             group_rows: fewest_rows.max(group_bytes / row_bytes),
             band_cols: (band_bytes / line_bytes)
                 .max(1)
-                .next_multiple_of((BAND_PANELS * nr).max(record.tile_cols(m)).max(GROUP_COLS)),
+                .next_multiple_of(fewest_band_cols.max(record.tile_cols(m)).max(GROUP_COLS)),
             packs_a,
             packs_b,
             keeps_a: packs_a && blocks.len() > 1,
             keeps_b: packs_b && !is_all_head,
-            prefetches_a: is_far(a.bytes()),
+            prefetches_a,
             prefetches_b,
             prefetches_c: is_far(product.output.c.bytes()),
         }
@@ -162,7 +175,11 @@ impl<'a> Driver<'a> {
         let kept_a = blocking.keeps_a.then(|| self.a_buffer.matrix(m, depth));
 
         let head = blocking.head(m, record);
-        let groups = Pieces::at_most(m - head, blocking.group_rows, record.mr);
+        let groups = Pieces::at_most(
+            m - head,
+            blocking.group_rows,
+            record.tile_rows(record.scalar, cols.len()),
+        );
         let later = groups.iter().map(|rows| rows.start + head..rows.end + head);
         for rows in once(0..head).chain(later).filter(|rows| !rows.is_empty()) {
             let source = slab.a.block(rows.clone(), steps.clone());

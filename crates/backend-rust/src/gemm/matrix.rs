@@ -17,7 +17,12 @@ use crate::scratch::Scratch;
 /// The bytes of one element.
 #[inline]
 pub(super) const fn size(float: Float) -> usize {
-    float.dtype().size()
+    // `DType::size` would be a call into another crate.
+    match float {
+        Float::F16 | Float::Bf16 => 2,
+        Float::F32 => 4,
+        Float::F64 => 8,
+    }
 }
 
 /// The bytes of `rows` × `cols` elements, saturating: broadcast operands can be of any size.

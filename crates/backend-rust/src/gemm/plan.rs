@@ -90,14 +90,22 @@ impl Plan {
         if shape.b_is_packed {
             return Self::for_packed(shape, record);
         }
-        let (mut best, mut fewest) = Self::tiles(shape, record);
+        let (mut best, mut fewest) =
+            (Self { packs_a: true, ..Self::of(Method::PackingTiles, record.kc) }, f32::INFINITY);
         let mut consider = |candidate: Option<(Self, f32)>, transposes| {
             if let Some((plan, cycles)) = candidate.filter(|(_, cycles)| *cycles < fewest) {
                 (best, fewest) = (Self { transposes, ..plan }, cycles);
             }
         };
         let transposed = shape.t();
-        consider(Some(Self::tiles(&transposed, record)), true);
+        // A row that lies in place along a row of C gains nothing as a column.
+        let is_row = |shape: &Shape| shape.c.rows == 1 && shape.b.has_dense_rows();
+        if !is_row(&transposed) || is_row(shape) {
+            consider(Some(Self::tiles(shape, record)), false);
+        }
+        if !is_row(shape) {
+            consider(Some(Self::tiles(&transposed, record)), true);
+        }
         consider(Self::dots(shape, record), false);
         consider(Self::dots(&transposed, record), true);
         Self { parts: parts(shape), ..best }
@@ -110,7 +118,8 @@ impl Plan {
     /// Nothing that sets the order of a sum depends on m, so each row gets the bits that it would get alone.
     fn for_packed(shape: &Shape, record: &KernelRecord) -> Self {
         let Shape { a, b, .. } = shape;
-        let widens_cheaply = a.rows <= 64 && record.packs_as_it_reads(b.float);
+        let most_rows = if record.is_wide() { 24 } else { 64 };
+        let widens_cheaply = a.rows <= most_rows && record.packs_as_it_reads(b.float);
         let is_in_place = b.float == record.scalar || widens_cheaply;
         let method = if is_in_place { Method::TilesInPlace } else { Method::PackingTiles };
         Self { packs_a: !a.has_dense_rows(), ..Self::of(method, 1024 * record.kr) }
@@ -125,9 +134,9 @@ impl Plan {
         if k == 0 || n < 16 * lanes || !(is_short || m == 1 && is_in_place) {
             return None;
         }
-        let vectors = m as f32 * n as f32 / lanes as f32;
+        let vectors = real(m) * real(record.vectors(n));
         let b_copy = if is_in_place { 0.0 } else { copy_cycles(b, scalar) };
-        let cycles = vectors * (0.7 * k as f32 + 1.0) + b_copy + 2.0 * copy_cycles(c, scalar);
+        let cycles = vectors * (0.7 * real(k) + 1.0) + b_copy + 2.0 * copy_cycles(c, scalar);
         Some((Self::of(Method::Axpys, 4096), cycles))
     }
 
@@ -137,39 +146,45 @@ impl Plan {
             return axpys;
         }
         let (Shape { a, b, c, .. }, [m, n, k]) = (shape, shape.sizes());
-        let KernelRecord { lanes, mr, nr, scalar, .. } = *record;
+        let KernelRecord { lanes, nr, scalar, .. } = *record;
         let (method, kc) = tile_method(shape, record);
         let a_is_near = a.col_stride.unsigned_abs() <= 128 || k <= 16 || a.bytes() <= TYPICAL.l1;
-        let reads_strided_a = method != Method::PackingTiles
-            && b.float == scalar
-            && a.has_dense_cols()
-            && (m <= 8 || n <= 4 * nr && a_is_near || n.saturating_mul(k) <= 2048);
+        // A copy of A must be reread often enough to repay itself.
+        let is_read_once = n <= nr && k <= 64 || n.saturating_mul(k) <= 2048;
+        let is_few_reads = method != Method::PackingTiles && (m <= 8 || n <= 4 * nr && a_is_near);
+        let reads_strided_a =
+            b.float == scalar && a.has_dense_cols() && (is_read_once || is_few_reads);
         let packs_a = !a.has_dense_rows() && !reads_strided_a;
         let leftover = n & (lanes - 1);
         let dots_for_leftover = (1..=record.dot_rows(scalar).min(lanes / 2)).contains(&leftover)
             && k >= 12 * lanes
             && m > 3
-            && n > lanes
+            && n > if m > 64 { lanes } else { nr }
             && (a.has_dense_rows() || packs_a)
             && method != Method::StreamedTiles;
 
         // Two vectors are multiplied in a cycle, but a tile takes four cycles a step however few sums it has.
-        let strips = m.div_ceil(mr);
+        let strips = record.strips(m, n);
         let tiled = if dots_for_leftover { n - leftover } else { n };
-        let (whole, edge_vectors) = (tiled & !(nr - 1), (tiled & (nr - 1)).div_ceil(lanes));
-        let across = whole.div_ceil(record.tile_cols(m));
+        let (whole, edge_vectors) = (tiled & !(nr - 1), record.vectors(tiled & (nr - 1)));
+        let across = whole >> record.tile_cols(m).trailing_zeros();
         let [m, n, k, strips, whole, edge_vectors, across, tiled, lanes] =
-            [m, n, k, strips, whole, edge_vectors, across, tiled, lanes].map(|len| len as f32);
+            [m, n, k, strips, whole, edge_vectors, across, tiled, lanes].map(real);
         let edges = edge_vectors.min(1.0);
+        // With one wide vector across, the loads of A take longer than the arithmetic.
+        let edge_step = if record.is_wide() { 0.7 * m } else { 0.0 }.max(4.0 * strips);
         let step = (m * whole / lanes / 2.0).max(4.0 * strips * across)
-            + (m * edge_vectors / 2.0).max(4.0 * strips * edges)
+            + (m * edge_vectors / 2.0).max(edge_step * edges)
             + m * (n - tiled) / lanes * 0.8;
         let stores = m * (whole / lanes + 3.0 * edges) + 12.0 * strips * (across + edges);
         let a_copy =
             if a.has_dense_rows() || packs_a { copy_cycles(a, scalar) } else { 0.05 * step * k };
         let b_copy = if method == Method::PackingTiles { copy_cycles(b, scalar) } else { 0.0 };
-        let cycles =
-            step * k / record.kr as f32 + stores + a_copy + b_copy + 2.0 * copy_cycles(c, scalar);
+        let cycles = step * real(record.packed_len(shape.a.cols))
+            + stores
+            + a_copy
+            + b_copy
+            + 2.0 * copy_cycles(c, scalar);
         (Self { packs_a, dots_for_leftover, ..Self::of(method, kc) }, cycles)
     }
 
@@ -184,21 +199,22 @@ impl Plan {
         if most_rows == 0 || m > 64 || k < lanes {
             return None;
         }
-        let groups = m.div_ceil(most_rows);
-        let rows = m.div_ceil(groups);
+        let groups = if m <= most_rows { 1 } else { m.div_ceil(most_rows) };
+        let rows = if groups == 1 { m } else { m.div_ceil(groups) };
         let cols = record.dot_cols(float, rows);
-        let (tiles, sums) = (groups as f32 * n.div_ceil(cols) as f32, (rows * cols) as f32);
-        let vectors = record.packed_len(k).div_ceil(lanes) as f32;
+        let (tiles, sums) = (real(groups) * real(n.div_ceil(cols)), real(rows * cols));
+        let vectors = real(record.vectors(record.packed_len(k)));
         // Several groups of rows no longer find both operands in the L1 cache.
-        let step = (sums / 2.0).max(4.5) * if groups > 1 { 1.2 } else { 1.0 };
+        let (regrouping, per_sum) = if record.is_wide() { (1.35, 5.0) } else { (1.2, 2.0) };
+        let step = (sums / 2.0).max(4.5) * if groups > 1 { regrouping } else { 1.0 };
         let b_copy = if is_in_place {
             0.0
         } else {
-            copy_cycles(&b.t(), scalar).max(0.2 * n as f32 * k as f32)
+            copy_cycles(&b.t(), scalar).max(0.2 * real(n) * real(k))
         };
         let c_copy = if c.float == scalar { 0.0 } else { copy_cycles(c, scalar) };
         let copies = copy_cycles(a, scalar) + b_copy + c_copy;
-        let cycles = tiles * (vectors * step + 15.0 + 2.0 * sums) + copies;
+        let cycles = tiles * (vectors * step + 15.0 + per_sum * sums) + copies;
         let kc = (64 << 10) / bytes(scalar, m.min(8), 1) * record.kr;
         let kc = if is_in_place { kc } else { 512 };
         let plain = (Self::of(Method::Dots, kc), cycles);
@@ -209,7 +225,7 @@ impl Plan {
         };
         let kc = (128 << 10) / bytes(scalar, rows, 1);
         let method = Method::InterleavedDots { rows };
-        let [rows, n, k] = [rows, n, k].map(|len| len as f32);
+        let [rows, n, k] = [rows, n, k].map(real);
         let cycles = rows * ((n + 2.0) * (vectors / 2.0 + 5.0) + 0.5 * k) + copies;
         Some(if cycles < plain.1 { (Self::of(method, kc), cycles) } else { plain })
     }
@@ -250,7 +266,7 @@ fn tile_method(shape: &Shape, record: &KernelRecord) -> (Method, usize) {
     let (b, [m, n, k]) = (&shape.b, shape.sizes());
     let KernelRecord { nr, kc, scalar, .. } = *record;
     // With few tiles across, rows of A are hardly reread, and longer runs of them stream better.
-    let longer = match n.div_ceil(nr) {
+    let longer = match record.panels(n) {
         ..=1 => 8,
         2 => 4,
         3..=8 => 2,
@@ -263,16 +279,28 @@ fn tile_method(shape: &Shape, record: &KernelRecord) -> (Method, usize) {
     // So many rows of B fill half of the L1 cache.
     let near_rows = (TYPICAL.l1 / 2) / bytes(b.float, n, 1);
     let is_from_memory = b.bytes() > TYPICAL.l3 / 8;
-    let (stream_rows, streams) = if is_from_memory { (10, 16) } else { (18, 32) };
+    let (stream_rows, streams) = match is_from_memory {
+        true => (if record.is_wide() { 16 } else { 10 }, 16),
+        false => (18, 32),
+    };
     let streams = if m <= 3 { 16 } else { streams }.max(near_rows);
     if m <= stream_rows && b.bytes() > TYPICAL.l2 / 2 && n >= 4 * nr && k > streams {
         return (Method::StreamedTiles, streams);
     }
-    let is_compact = n <= 2 * nr && b.row_stride.unsigned_abs() <= 2 * n;
+    // Wide vectors that lie across cache lines are slow to load again and again.
+    let is_narrow = n <= if record.is_wide() && m > 16 { nr } else { 2 * nr };
+    let is_compact = is_narrow && b.row_stride.unsigned_abs() <= 2 * n;
     if m <= 8 || is_scalar && (b.bytes() <= TYPICAL.l1 || k <= 32 || is_compact) {
-        return (Method::TilesInPlace, near_rows.clamp(256, 8 * kc));
+        // Wide tiles take B from the L2 cache as it is, so their blocks may fill that.
+        let rows = if record.is_wide() { 16 * near_rows } else { near_rows };
+        return (Method::TilesInPlace, rows.clamp(256, 8 * kc));
     }
     (Method::PackingTiles, longer * kc)
+}
+
+/// Converting a signed number is one instruction, and every length fits one.
+fn real(len: usize) -> f32 {
+    len as isize as f32
 }
 
 /// Roughly what it costs to turn a matrix into dense rows of the scalar type, or back.
@@ -284,7 +312,7 @@ fn copy_cycles(matrix: &Layout, scalar: Float) -> f32 {
         (_, true) => 0.13,
         (false, false) => 0.3,
     };
-    per_byte * bytes(scalar, matrix.rows, matrix.cols) as f32
+    per_byte * real(size(scalar)) * real(matrix.rows) * real(matrix.cols)
 }
 
 /// The parts of k. Each must repay a thread.

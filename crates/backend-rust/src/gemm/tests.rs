@@ -177,7 +177,7 @@ fn bf16_pairs_keep_the_contract_on_a_model_of_the_instruction() {
         ("m=2 n=531 k=251", "streamed tiles on bf16 pairs"),
         ("m=1 n=150 k=1101 b=packed", "tiles in place on bf16 pairs"),
         ("m=11 n=131 k=70 b=packed bias=per_column", "tiles in place on bf16 pairs"),
-        ("m=19 n=131 k=70 b=packed", "packing tiles on bf16 pairs"),
+        ("m=67 n=131 k=70 b=packed", "packing tiles on bf16 pairs"),
         ("m=64 n=64 k=131 a=t b=t beta=1", "packing tiles on bf16 pairs"),
     ];
     let calls = cases.map(|(line, name)| {

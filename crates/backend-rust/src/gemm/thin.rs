@@ -3,7 +3,7 @@
 use polyblas_backend::Result;
 
 use super::blocked::tiles_in_place;
-use super::kernels::{CACHE_LINE, KernelRecord, Prefetch};
+use super::kernels::{KernelRecord, Prefetch};
 use super::matrix::{buffers, bytes, padded, size};
 use super::plan::{Method, Plan};
 use super::product::Product;
@@ -21,7 +21,7 @@ pub(super) fn axpys(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -
     };
     let (columns, steps) = (Pieces::at_most(n, most_cols, 4 * nr), plan.steps(k));
     let groups = Pieces::at_most(m, 64, 1);
-    let lead = (b.bytes() > caches.l3 / 8).then_some((4 * CACHE_LINE) as isize);
+    let lead = (b.bytes() > caches.l3 / 8).then_some(record.stream_lead());
     let a_len = if product.a.float == scalar {
         0
     } else {
@@ -83,7 +83,7 @@ pub(super) fn dots(product: &Product<'_>, plan: &Plan, record: &KernelRecord) ->
     };
     let lead = match groups.len() {
         _ if packs_b => None,
-        1 => (b.bytes() > caches.l2).then_some((4 * CACHE_LINE) as isize),
+        1 => (b.bytes() > caches.l2).then_some(record.stream_lead()),
         _ => (b.bytes() > caches.l2 / 2 && n > band)
             .then_some(b.raw().offset(0, band).wrapping_mul(size(float) as isize)),
     };
@@ -130,7 +130,7 @@ pub(super) fn stream(product: &Product<'_>, plan: &Plan, record: &KernelRecord) 
     // Short rows end before the hardware has begun to prefetch them, so the next ones are asked for.
     let lead = match bytes(b.float, n, 1) <= 4096 {
         true => b.row_stride.wrapping_mul((steps.longest() * size(b.float)) as isize),
-        false => (4 * CACHE_LINE) as isize,
+        false => record.stream_lead(),
     };
     let mut prefetch = Prefetch { lead: Some(lead), ..Prefetch::NOTHING };
 

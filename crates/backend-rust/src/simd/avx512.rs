@@ -3,9 +3,10 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use polyblas_backend::{bf16, f16};
+use polyblas_backend::exhaustive::Float;
+use polyblas_backend::{Element, bf16, f16};
 
-use super::{MAX_LANES, Vector, avx2, entered_with, intrinsics};
+use super::{MAX_LANES, Vector, avx2, entered_with, intrinsics, opaque};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32(pub(crate) __m512);
@@ -14,6 +15,20 @@ pub(crate) struct F32(pub(crate) __m512);
 pub(crate) struct F64(pub(crate) __m512d);
 
 impl F32 {
+    /// Eight elements from each address, widened.
+    #[inline(always)]
+    unsafe fn load_halves<E: Element>(low: *const E, high: *const E) -> Self {
+        // SAFETY: the CPU has the instruction set, and eight elements are readable at each.
+        unsafe {
+            if const { matches!(E::FLOAT, Float::F32) } {
+                let low = _mm512_castps256_ps512(_mm256_loadu_ps(low.cast()));
+                return Self(_mm512_insertf32x8::<1>(low, _mm256_loadu_ps(high.cast())));
+            }
+            let halves = _mm256_loadu2_m128i(high.cast(), low.cast());
+            Self::load_as((&raw const halves).cast::<E>())
+        }
+    }
+
     /// The sum of its two halves.
     #[inline(always)]
     fn folded(self) -> avx2::F32 {
@@ -57,6 +72,37 @@ impl Vector for F32 {
     #[inline(always)]
     fn sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
         Vector::sums([a.folded(), b.folded(), c.folded(), d.folded()])
+    }
+
+    /// Loading two rows into the halves of a register saves one round of shuffles in four.
+    #[inline(always)]
+    unsafe fn load_8_columns<E: Element>(from: *const E, stride: isize) -> [Self; 8] {
+        // SAFETY: the CPU has the instruction set, and eight elements of each of 16 rows are readable.
+        unsafe {
+            let mut quads = [[_mm512_setzero_ps(); 4]; 2];
+            for half in [0, 1] {
+                let (mut low, mut rows) = (from.offset(8 * half as isize * stride), quads[half]);
+                for row in [0, 1, 2, 3] {
+                    rows[row] = Self::load_halves(low, low.offset(4 * stride)).0;
+                    low = opaque(low.wrapping_offset(stride));
+                }
+                let [a, b, c, d] = rows;
+                let (low_ab, high_ab) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let (low_cd, high_cd) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                quads[half] = [
+                    _mm512_shuffle_ps::<0x44>(low_ab, low_cd),
+                    _mm512_shuffle_ps::<0xEE>(low_ab, low_cd),
+                    _mm512_shuffle_ps::<0x44>(high_ab, high_cd),
+                    _mm512_shuffle_ps::<0xEE>(high_ab, high_cd),
+                ];
+            }
+            let mut columns = [Self::zero(); 8];
+            for col in [0, 1, 2, 3] {
+                columns[col] = Self(_mm512_shuffle_f32x4::<0x88>(quads[0][col], quads[1][col]));
+                columns[col + 4] = Self(_mm512_shuffle_f32x4::<0xDD>(quads[0][col], quads[1][col]));
+            }
+            columns
+        }
     }
 
     intrinsics! {
@@ -113,6 +159,34 @@ impl Vector for F64 {
     #[inline(always)]
     fn sums([a, b, c, d]: [Self; 4]) -> [f64; 4] {
         Vector::sums([a.folded(), b.folded(), c.folded(), d.folded()])
+    }
+
+    #[inline(always)]
+    unsafe fn load_8_columns<E: Element>(from: *const E, stride: isize) -> [Self; 8] {
+        // SAFETY: the CPU has the instruction set, and eight elements, which are f64, of each of eight rows are readable.
+        unsafe {
+            let (mut rows, mut low) = ([[_mm512_setzero_pd(); 4]; 2], from.cast::<f64>());
+            // Each register holds half of a row, and of the row after next.
+            for (row, to_next) in [(0, 1), (1, 3), (2, 1), (3, 0)] {
+                for half in [0, 1] {
+                    let (low, high) = (low.add(4 * half), low.offset(2 * stride).add(4 * half));
+                    let low = _mm512_castpd256_pd512(_mm256_loadu_pd(low));
+                    rows[half][row] = _mm512_insertf64x4::<1>(low, _mm256_loadu_pd(high));
+                }
+                low = opaque(low.wrapping_offset(to_next * stride));
+            }
+            let mut columns = [Self::zero(); 8];
+            for half in [0, 1] {
+                let [a, b, c, d] = rows[half];
+                let (even_ab, odd_ab) = (_mm512_unpacklo_pd(a, b), _mm512_unpackhi_pd(a, b));
+                let (even_cd, odd_cd) = (_mm512_unpacklo_pd(c, d), _mm512_unpackhi_pd(c, d));
+                columns[4 * half] = Self(_mm512_shuffle_f64x2::<0x88>(even_ab, even_cd));
+                columns[4 * half + 1] = Self(_mm512_shuffle_f64x2::<0x88>(odd_ab, odd_cd));
+                columns[4 * half + 2] = Self(_mm512_shuffle_f64x2::<0xDD>(even_ab, even_cd));
+                columns[4 * half + 3] = Self(_mm512_shuffle_f64x2::<0xDD>(odd_ab, odd_cd));
+            }
+            columns
+        }
     }
 
     intrinsics! {

@@ -140,6 +140,13 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
         [a, b, c, d]
     }
 
+    /// The same for eight columns, which are widened as by [`Self::load_as`]. Only a vector that is wider than its
+    /// [transposer](Self::Transposer) has it.
+    #[inline(always)]
+    unsafe fn load_8_columns<E: Element>(_from: *const E, _stride: isize) -> [Self; 8] {
+        unreachable!("narrow vectors take four columns at a time")
+    }
+
     /// The reverse of [`Self::load_2_columns`].
     #[inline(always)]
     unsafe fn store_2_columns([first, second]: [Self; 2], to: *mut Self::Scalar, stride: isize) {

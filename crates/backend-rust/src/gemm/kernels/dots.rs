@@ -8,7 +8,7 @@
 use polyblas_backend::Scalar;
 
 use super::factors::{Factors, ScalarOf};
-use super::tile::{Scaling, pinned, row_starts, spare};
+use super::tile::{Scaling, is_wide, pinned, row_starts, spare};
 use super::{CACHE_LINE, Operands};
 use crate::block::Strided;
 use crate::simd::{MAX_LANES, Vector, opaque, opaque_offset, prefetch};
@@ -159,7 +159,8 @@ unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
             };
         }
         macro_rules! vectors {
-            ($($vector:tt)*) => {$( let vector: usize = $vector;
+            ($($vector:literal)*) => {$(
+                let vector: usize = $vector;
                 step!(
                     |row| F::Vector::load(a[row].add(vector * lanes)),
                     |col| F::load_column(b[col].add(vector * steps), spare)
@@ -167,7 +168,7 @@ unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
             )*};
         }
         let mut left = job.k;
-        while left >= unroll * steps {
+        while const { !is_wide::<F::Vector>() } && left >= unroll * steps {
             if let Some(lead) = job.lead {
                 for start in b {
                     let ahead = opaque(start.wrapping_byte_offset(lead));
@@ -188,17 +189,26 @@ unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
             }
             left -= unroll * steps;
         }
-        // One index is cheaper than moving every pointer for so few steps.
-        let mut vector = 0;
-        while left >= steps {
-            vectors!(vector);
+        // One index is cheaper than moving every pointer, for a few steps or for the long ones of a wide tile.
+        let (mut lane, end, left) = (0, left / steps * lanes, left % steps);
+        let lead = job.lead.map_or(0, |lead| lead / size_of::<F::Stored>() as isize);
+        while lane != end {
+            if const { is_wide::<F::Vector>() } && opaque_offset(lead) != 0 {
+                let ahead = opaque_offset(lead.wrapping_add((lane * F::PER_LANE) as isize));
+                for start in b {
+                    prefetch(start.wrapping_offset(ahead));
+                }
+            }
+            step!(|row| F::Vector::load(a[row].add(lane)), |col| {
+                F::load_column(b[col].add(lane * F::PER_LANE), spare)
+            });
             // Opaque, or the compiler unrolls this loop too, for no gain.
-            (vector, left) = (opaque_offset(vector as isize + 1) as usize, left - steps);
+            lane = opaque_offset((lane + lanes) as isize) as usize;
         }
         if left > 0 {
             let tail = F::Vector::tail(left.div_ceil(F::PER_LANE));
-            step!(|row| F::Vector::load_tail(a[row].add(vector * lanes), tail), |col| {
-                F::load_column_end(b[col].add(vector * steps), left)
+            step!(|row| F::Vector::load_tail(a[row].add(lane), tail), |col| {
+                F::load_column_end(b[col].add(lane * F::PER_LANE), left)
             });
         }
         sums
@@ -243,8 +253,10 @@ pub(super) unsafe fn interleaved<
                     let mut b = columns::<V::Scalar, COLS>(job.b.cast(), first, spread, count);
                     let mut sums = [[V::zero(); VECTORS]; COLS];
                     macro_rules! runs {
-                        ($($run:literal)*) => { let count = [$($run),*].len();
- $({ let run: usize = $run;
+                        ($($run:literal)*) => {
+                            let count = [$($run),*].len();
+                            $({
+                                let run: usize = $run;
                                 let mut rows = [V::zero(); VECTORS];
                                 for vector in 0..VECTORS {
                                     rows[vector] = V::load(a.add(run * width + vector * V::LANES));
@@ -262,7 +274,7 @@ pub(super) unsafe fn interleaved<
                                     }
                                 }
                             })*
- a = opaque(a.add(count * width));
+                            a = opaque(a.add(count * width));
                             for col in 0..COLS {
                                 b[col] = opaque(b[col].add(count * STEPS));
                             }

@@ -1,16 +1,25 @@
 //! Grids of equal tiles: the loops around the microkernel.
 
+#![allow(
+    clippy::needless_range_loop,
+    reason = "iterator adapters may not be inlined, and then nothing unrolls"
+)]
+
 use super::factors::{Factors, ScalarOf};
 use super::tile::{
-    Edge, GROUP_COLS, Scaling, Tile, adjacent_rows, offset_of, prefetch_row, row_offsets,
-    row_starts,
+    ADJACENT, Column, Edge, GROUP_COLS, Scaling, Tile, is_wide, row_offsets, row_starts,
 };
 use super::{CACHE_LINE, Lookahead};
 use crate::block::Strided;
 use crate::simd::{Vector, opaque, opaque_offset, prefetch};
 
-/// The steps of k between two calls of [`Lookahead::step`].
-pub(super) const LOOKAHEAD_EVERY: usize = 16;
+/// The fewest steps of k between two calls of [`Lookahead::step`].
+pub(super) const fn lookahead_every<V: Vector>() -> usize {
+    if is_wide::<V>() { 4 } else { 16 }
+}
+
+/// How many bytes ahead a tile asks for its panel, if it reads whole cache lines of it at each step.
+pub(super) const PANEL_LEAD: isize = 1024;
 
 /// The address of a B in panels of dense rows. Strides are in elements.
 #[derive(Clone, Copy)]
@@ -80,9 +89,13 @@ pub(super) const UNROLLED: Walk = 1;
 pub(super) const PACKING: Walk = 2;
 /// As `UNROLLED`, down a dense panel as wide as the tile: every address is a register and a constant.
 pub(super) const PANEL: Walk = 3;
-
 /// Along dense columns of A, whose rows are then at constant offsets.
 pub(super) const COLUMNS: Walk = 4;
+
+/// A step of a wide tile is long enough to hide its loop.
+const fn is_unrolled<V: Vector>(walk: Walk) -> bool {
+    walk == UNROLLED || walk == PANEL || walk == PACKING && !is_wide::<V>()
+}
 
 /// Computes a grid of tiles of `ROWS` × `VECTORS`.
 ///
@@ -107,36 +120,44 @@ pub(super) unsafe fn tiles<
                     (grid.a.cast::<ScalarOf<F>>().ptr, grid.c.cast::<ScalarOf<F>>().ptr);
                 let (mut strips, mut col) = (grid.strips, grid.first_col);
                 let scaling = Scaling::of_f64(grid.alpha, grid.beta);
-                let last_offset =
-                    offset_of(grid.tile_cols.saturating_sub(F::Vector::LANES), grid.b.group_stride);
+                let last = grid.tile_cols.saturating_sub(F::Vector::LANES);
+                let last_offset = opaque_offset(
+                    (last / GROUP_COLS) as isize * grid.b.group_stride
+                        + (last % GROUP_COLS) as isize,
+                );
                 while strips != 0 {
                     // Read anew for each tile: what the compiler would prepare for all of them costs registers.
                     let grid = &*opaque(grid);
-                    let mut tile =
-                        Tile::<F::Vector, ROWS, VECTORS, EDGE>::new(grid.tile_cols, last_offset);
+                    let groups =
+                        if WALK == PANEL { ADJACENT } else { row_offsets(grid.b.group_stride, 4) };
+                    let mut tile = Tile::<F::Vector, ROWS, VECTORS, EDGE>::new(
+                        grid.tile_cols,
+                        groups,
+                        last_offset,
+                    );
                     let (a_rows, b) = (Strided { ptr: a, ..grid.a.cast() }, grid.b.from(col));
                     let c_rows = || Strided { ptr: c.wrapping_add(col), ..grid.c.cast() };
-                    if const { WALK == STRIDED || WALK == COLUMNS } {
-                        let offsets = if WALK == COLUMNS {
-                            adjacent_rows()
-                        } else {
-                            row_offsets(a_rows.row_stride, ROWS)
-                        };
-                        tile.walk::<F>(
-                            grid.k,
-                            a_rows,
-                            offsets,
-                            b,
-                            grid.b.group_stride,
-                            Some(grid.lead),
+                    // Low tiles wait for memory as it is.
+                    let mut runs = Runs { left: grid.k, c: c_rows(), c_rows: 0 };
+                    if ROWS > 3 && grid.prefetches_c {
+                        runs.prefetch_c::<F::Vector, ROWS, VECTORS>();
+                    }
+                    let packed = grid.packed.cast::<ScalarOf<F>>().wrapping_add(col * grid.k);
+                    if const { is_unrolled::<F::Vector>(WALK) } {
+                        walk_unrolled::<F, ROWS, VECTORS, EDGE, WALK>(
+                            &mut tile,
+                            grid.lead,
+                            (a_rows, b, packed),
+                            runs,
+                            lookahead,
                         );
                     } else {
-                        if grid.prefetches_c {
-                            prefetch_tile::<F::Vector, ROWS, VECTORS>(c_rows());
-                        }
-                        let packed = grid.packed.cast::<ScalarOf<F>>().wrapping_add(col * grid.k);
-                        walk_unrolled::<F, ROWS, VECTORS, EDGE, WALK>(
-                            &mut tile, grid, a_rows, b, packed, lookahead,
+                        walk::<F, ROWS, VECTORS, EDGE, WALK>(
+                            &mut tile,
+                            grid.lead,
+                            (a_rows, b, packed),
+                            runs,
+                            lookahead,
                         );
                     }
                     tile.write(c_rows(), ROWS, &*opaque(&raw const scaling));
@@ -152,8 +173,107 @@ pub(super) unsafe fn tiles<
     }
 }
 
+/// Cuts a tile's steps into runs, and prefetches a little before each. A burst would take all the core's fill buffers, and
+/// stall the loads of B.
+struct Runs<S> {
+    left: usize,
+    /// The rows of the tile's C that are still to be asked for.
+    c: Strided<S>,
+    c_rows: usize,
+}
+
+impl<S> Runs<S> {
+    const STEPS_PER_ROW: usize = 8;
+
+    /// Has the first runs ask for C, or asks at once if the sum is too short.
+    #[inline(always)]
+    fn prefetch_c<V: Vector, const ROWS: usize, const VECTORS: usize>(&mut self) {
+        self.c_rows = ROWS;
+        if !is_wide::<V>() || self.left < Self::STEPS_PER_ROW * ROWS {
+            for _ in 0..ROWS {
+                self.prefetch_row::<V, VECTORS>();
+            }
+        }
+    }
+
+    /// A cache line that starts before the tile was its neighbour's.
+    #[inline(always)]
+    fn prefetch_row<V: Vector, const VECTORS: usize>(&mut self) {
+        for line in 0..(VECTORS * size_of::<V>()).div_ceil(CACHE_LINE) {
+            prefetch(self.c.ptr.wrapping_byte_add((line + 1) * CACHE_LINE - 1));
+        }
+        (self.c.ptr, self.c_rows) = (opaque(self.c.at(1, 0)).cast_mut(), self.c_rows - 1);
+    }
+
+    /// The length of the next run. All but the last are multiples of four.
+    #[inline(always)]
+    fn next<V: Vector, const VECTORS: usize>(&mut self, lookahead: &mut Lookahead) -> usize {
+        // SAFETY: it is the same cursor. It is opaque, so that it stays in memory and leaves the registers to the rows.
+        let lookahead = unsafe { &mut *opaque(std::ptr::from_mut(lookahead)).cast_mut() };
+        let mut run = self.left;
+        if is_wide::<V>() && self.c_rows != 0 {
+            self.prefetch_row::<V, VECTORS>();
+            run = Self::STEPS_PER_ROW;
+        } else if lookahead.is_active() {
+            run = run.min(lookahead.step() * lookahead_every::<V>());
+        }
+        self.left -= run;
+        run
+    }
+}
+
+/// A tile's A and B, and where it packs B to.
+type Starts<F> = (Strided<ScalarOf<F>>, Strided<<F as Factors>::Stored>, *mut ScalarOf<F>);
+
 /// # Safety
 /// As for [`tiles`], for the tile at `a` and `b`.
+#[inline(always)]
+unsafe fn walk<
+    F: Factors,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const EDGE: Edge,
+    const WALK: Walk,
+>(
+    tile: &mut Tile<F::Vector, ROWS, VECTORS, EDGE>,
+    lead: isize,
+    (a, b, mut packed): Starts<F>,
+    mut runs: Runs<ScalarOf<F>>,
+    lookahead: &mut Lookahead,
+) {
+    let lanes = F::Vector::LANES;
+    let mut a_col = match WALK {
+        COLUMNS => Column::dense(a),
+        _ => Column::<_, ROWS>::strided(a),
+    };
+    let mut b_row = b.ptr.cast_const();
+    while runs.left != 0 {
+        let mut run = match ROWS {
+            ..=3 => std::mem::take(&mut runs.left),
+            _ => runs.next::<F::Vector, VECTORS>(lookahead),
+        };
+        while run != 0 {
+            // SAFETY: this is one of the k steps, and a packed panel has a row for each.
+            unsafe {
+                let values = tile.step::<F>(a_col.addresses(), b_row, b.row_stride);
+                if const { WALK == PACKING } {
+                    for vector in 0..VECTORS {
+                        values[vector].store(packed.add(vector * lanes));
+                    }
+                    packed = opaque(packed.add(VECTORS * lanes)).cast_mut();
+                }
+            }
+            tile.prefetch(b_row.wrapping_byte_offset(lead));
+            b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
+            a_col.advance(a.col_stride);
+            // Opaque, or the compiler unrolls this loop, for no gain.
+            run = (opaque_offset(run as isize) as usize).wrapping_sub(1);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`walk`].
 #[inline(always)]
 unsafe fn walk_unrolled<
     F: Factors,
@@ -163,34 +283,35 @@ unsafe fn walk_unrolled<
     const WALK: Walk,
 >(
     tile: &mut Tile<F::Vector, ROWS, VECTORS, EDGE>,
-    grid: &Grid,
-    a: Strided<ScalarOf<F>>,
-    b: Strided<F::Stored>,
-    mut packed: *mut ScalarOf<F>,
+    lead: isize,
+    (a, b, mut packed): Starts<F>,
+    mut runs: Runs<ScalarOf<F>>,
     lookahead: &mut Lookahead,
 ) {
     let (lanes, width) = (F::Vector::LANES, VECTORS * F::Vector::LANES);
-    let group_stride = if WALK == PANEL { GROUP_COLS as isize } else { grid.b.group_stride };
     let (mut a_rows, mut b_row) = (row_starts::<_, ROWS>(a, ROWS), b.ptr.cast_const());
-    let lead = grid.lead;
     // Spelled out, since the compiler would not unroll a loop this long.
     macro_rules! steps {
         ($($step:literal)*) => {
- let count = [$($step),*].len();
- $({ let step: usize = $step;
+            let count = [$($step),*].len();
+            $({
+                let step: usize = $step;
                 // SAFETY: the steps add up to k, which is the height of a packed panel.
                 unsafe {
                     let from = if WALK == PANEL { b_row.add(step * width) } else { b_row };
                     let a = (a_rows, [step as isize; ROWS]);
-                    let values = tile.step::<F>(a, from, [b.row_stride, group_stride]);
+                    let values = tile.step::<F>(a, from, b.row_stride);
                     if const { WALK == PACKING } {
                         for vector in 0..VECTORS {
                             values[vector].store(packed.add(step * width + vector * lanes));
                         }
                     }
                 }
+                if const { WALK == PANEL && size_of::<F::Vector>() == CACHE_LINE } {
+                    tile.prefetch(b_row.wrapping_add(step * width).wrapping_byte_offset(PANEL_LEAD));
+                }
                 if const { WALK != PANEL } {
-                    prefetch_row(b_row, width, group_stride, lead);
+                    tile.prefetch(b_row.wrapping_byte_offset(lead));
                     b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
                 }
             })*
@@ -205,42 +326,24 @@ unsafe fn walk_unrolled<
             }
         };
     }
-    // Opaque, so that the cursor stays in memory and leaves the registers to the rows.
-    macro_rules! look_ahead {
-        () => {
-            // SAFETY: it is the same cursor.
-            unsafe { &mut *opaque(std::ptr::from_mut(lookahead)).cast_mut() }.step()
-        };
-    }
-    let mut left = grid.k;
-    if const { WALK == PANEL && ROWS * VECTORS <= 12 } {
-        while left >= LOOKAHEAD_EVERY {
-            look_ahead!();
-            steps!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
-            left -= LOOKAHEAD_EVERY;
-        }
-    }
+    let mut last = runs.left % 4;
+    runs.left -= last;
     // The counts are opaque, or the compiler unrolls these loops further, for no gain.
-    while left >= 4 {
-        // Before the steps: the compiler would move their arithmetic past a branch that follows, and spill its operands.
-        if left & (LOOKAHEAD_EVERY - 4) == 4 {
-            look_ahead!();
+    while runs.left != 0 {
+        let mut run = runs.next::<F::Vector, VECTORS>(lookahead);
+        if const { WALK == PANEL && !is_wide::<F::Vector>() } {
+            while run >= 16 {
+                steps!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+                run -= 16;
+            }
         }
-        steps!(0 1 2 3);
-        left = opaque_offset(left as isize - 4) as usize;
+        while run != 0 {
+            steps!(0 1 2 3);
+            run = (opaque_offset(run as isize) as usize).wrapping_sub(4);
+        }
     }
-    while left != 0 {
+    while last != 0 {
         steps!(0);
-        left = opaque_offset(left as isize - 1) as usize;
-    }
-}
-
-/// Asks for a tile of C. A cache line that starts before it was its neighbour's.
-#[inline(always)]
-fn prefetch_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(c: Strided<V::Scalar>) {
-    for row in row_starts::<_, ROWS>(c, ROWS) {
-        for line in 0..(VECTORS * size_of::<V>()).div_ceil(CACHE_LINE) {
-            prefetch(row.wrapping_byte_add((line + 1) * CACHE_LINE - 1));
-        }
+        last = (opaque_offset(last as isize) as usize).wrapping_sub(1);
     }
 }

@@ -5,7 +5,7 @@ use crate::simd::{opaque_offset, prefetch_l2};
 pub(in crate::gemm) const CACHE_LINE: usize = 64;
 
 /// The bytes that are asked for together. Counting single lines would take several times as long as the requests.
-const CHUNK: usize = 4 * CACHE_LINE;
+const CHUNK: usize = 2 * CACHE_LINE;
 
 /// The most runs that are prefetched side by side. Memory serves a few streams faster than one.
 const STREAMS: usize = 8;
@@ -16,6 +16,8 @@ pub(in crate::gemm) struct Lookahead {
     next: *const u8,
     /// 0 once the block is done.
     chunks_per_step: usize,
+    /// How many of the calls that it was made for each step stands for.
+    period: usize,
     /// The chunks come in passes, of `pass_len` that are `stride` apart.
     stride: isize,
     pass_len: usize,
@@ -29,6 +31,7 @@ impl Lookahead {
     pub const NOTHING: Self = Self {
         next: std::ptr::null(),
         chunks_per_step: 0,
+        period: 0,
         stride: 0,
         pass_len: 0,
         left_in_pass: 0,
@@ -50,9 +53,15 @@ impl Lookahead {
                 true => (across, along),
                 false => (along, across),
             };
+        let chunks = passes * pass_len;
+        let (chunks_per_step, period) = match calls >= chunks {
+            true => (chunks.min(1), calls / chunks.max(1)),
+            false => (chunks.div_ceil(calls.max(1)), 1),
+        };
         Self {
             next: start,
-            chunks_per_step: (passes * pass_len).div_ceil(calls.max(1)),
+            chunks_per_step,
+            period,
             stride,
             pass_len,
             left_in_pass: pass_len,
@@ -62,11 +71,14 @@ impl Lookahead {
     }
 
     #[inline(always)]
-    pub fn step(&mut self) {
+    pub fn is_active(&self) -> bool {
+        self.chunks_per_step != 0
+    }
+
+    /// Asks for the next chunks of an active cursor, and returns the period until the next step.
+    #[inline(always)]
+    pub fn step(&mut self) -> usize {
         let mut chunks = self.chunks_per_step;
-        if chunks == 0 {
-            return;
-        }
         let (mut next, mut left) = (self.next, self.left_in_pass);
         loop {
             for line in 0..CHUNK / CACHE_LINE {
@@ -78,7 +90,7 @@ impl Lookahead {
                 self.passes_left -= 1;
                 if self.passes_left == 0 {
                     self.chunks_per_step = 0;
-                    return;
+                    break;
                 }
             }
             // Opaque, or the compiler unrolls a loop that seldom repeats.
@@ -88,5 +100,6 @@ impl Lookahead {
             }
         }
         (self.next, self.left_in_pass) = (next, left);
+        self.period
     }
 }

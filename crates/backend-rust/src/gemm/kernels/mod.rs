@@ -19,8 +19,8 @@ pub(crate) use small::{Small, small};
 pub(super) use tile::GROUP_COLS;
 
 use self::finish::Finish;
-use self::grid::{Grid, LOOKAHEAD_EVERY};
-use self::table::{MR, Table, TileCode};
+use self::grid::{Grid, PANEL_LEAD};
+use self::table::{MOST_ROWS, MR, Table, TileCode};
 use super::matrix::{Buffer, Matrix, MatrixMut, bytes, size};
 use super::panels::{Panels, PanelsMut};
 use super::product::Output;
@@ -102,6 +102,12 @@ impl KernelRecord {
         Self { table, caches, scalar, lanes, mr: MR, nr, kr, kc: 256 * kr }
     }
 
+    /// Whether its tiles are four vectors wide, not two.
+    #[inline]
+    pub(super) fn is_wide(&self) -> bool {
+        self.nr == 4 * self.lanes
+    }
+
     /// The lanes that hold so many steps of k.
     #[inline]
     pub(super) fn packed_len(&self, steps: usize) -> usize {
@@ -112,6 +118,31 @@ impl KernelRecord {
     #[inline]
     pub(super) fn packed_bytes(&self, steps: usize) -> usize {
         bytes(self.scalar, self.packed_len(steps).max(1), 1)
+    }
+
+    /// How many bytes ahead a kernel that waits for memory asks for each of its streams.
+    pub(super) fn stream_lead(&self) -> isize {
+        (8 * self.lanes * size(self.scalar)) as isize
+    }
+
+    /// The vectors, and the tiles, that hold so many columns.
+    #[inline]
+    pub(super) fn vectors(&self, cols: usize) -> usize {
+        (cols + self.lanes - 1) >> self.lanes.trailing_zeros()
+    }
+
+    #[inline]
+    pub(super) fn panels(&self, cols: usize) -> usize {
+        (cols + self.nr - 1) >> self.nr.trailing_zeros()
+    }
+
+    /// The strips of tiles over a C of the scalar type.
+    #[inline]
+    pub(super) fn strips(&self, rows: usize, cols: usize) -> usize {
+        match self.tile_rows(self.scalar, cols) {
+            MR => rows.div_ceil(MR),
+            _ => rows.div_ceil(MOST_ROWS),
+        }
     }
 
     /// NC: the columns of a block of B that stays in half of the L2 cache while strips of A pass.
@@ -129,10 +160,10 @@ impl KernelRecord {
     pub(super) fn cols_in_place(&self, float: Float, rows: usize, cols: usize) -> usize {
         match float == self.scalar {
             true => cols,
-            false if self.packs_as_it_reads(float) && rows & (self.kr - 1) == 0 => {
-                cols & !(self.nr - 1)
-            }
-            false => 0,
+            false => match self.table.format(float).readers.tiles[0].last() {
+                Some(narrowest) if rows & (self.kr - 1) == 0 => cols & !(narrowest.cols - 1),
+                _ => 0,
+            },
         }
     }
 
@@ -145,6 +176,13 @@ impl KernelRecord {
     /// The columns of the widest tile of so many rows.
     pub(super) fn tile_cols(&self, rows: usize) -> usize {
         self.table.row_tiles[rows.clamp(1, MR) - 1].len() * self.lanes
+    }
+
+    /// The rows of the highest tile for a B of so many columns of this type.
+    #[inline]
+    pub(super) fn tile_rows(&self, float: Float, cols: usize) -> usize {
+        let fits = cols <= self.table.row_tiles[MOST_ROWS - 1].len() * self.lanes;
+        if fits && float == self.scalar { MOST_ROWS } else { MR }
     }
 
     /// Whether it has [`Self::axpys`] for a B of this type.
@@ -173,9 +211,9 @@ impl KernelRecord {
     /// How many times the tiles of an m × n × k product advance the lookahead.
     #[inline]
     pub(super) fn lookahead_calls(&self, [m, n, k]: [usize; 3]) -> usize {
-        m.div_ceil(MR)
-            * ((n + self.nr - 1) >> self.nr.trailing_zeros())
-            * (self.packed_len(k) / LOOKAHEAD_EVERY)
+        self.strips(m, n)
+            * self.panels(n)
+            * (self.packed_len(k) >> self.table.lookahead_every.trailing_zeros())
     }
 
     /// Copies a matrix to or from the scalar type. The two must not overlap.
@@ -268,7 +306,7 @@ impl KernelRecord {
             (&self.table.format(b.float()).readers, b.float() == self.scalar);
         let is_dense_panel =
             is_scalar && b.width() == self.nr && grid.b.row_stride() == self.nr as isize;
-        for (height, strips) in heights(a.rows) {
+        for (height, strips) in heights(a.rows, self.tile_rows(b.float(), n)) {
             if strips == 0 {
                 continue;
             }
@@ -279,7 +317,11 @@ impl KernelRecord {
                 if left >= cols {
                     let covered = if cols.is_power_of_two() { left & !(cols - 1) } else { cols };
                     (grid.tile_cols, grid.end_col) = (cols, grid.first_col + covered);
-                    grid.lead = prefetch.lead.unwrap_or(next_tile(cols, b.float()));
+                    grid.lead = match prefetch.lead {
+                        Some(lead) => lead,
+                        None if is_dense_panel => PANEL_LEAD,
+                        None => self.lead(b, cols),
+                    };
                     // SAFETY: the record proves the instruction set. The tiles lie within the matrices, whose shapes and
                     // types are checked, and each kernel is chosen below only for the strides that it needs.
                     unsafe { code(grid, &mut prefetch.lookahead) };
@@ -299,7 +341,7 @@ impl KernelRecord {
                 cover(panel_code.unwrap_or(code(cols)), cols, &mut grid);
                 // An overlapped vector must not lie across two panels.
                 let groups = (n - grid.first_col) & !(GROUP_COLS - 1);
-                if table.overlaps && b.width() == GROUP_COLS && groups != 0 {
+                if b.width() == GROUP_COLS && groups != 0 {
                     cover(code(groups), groups, &mut grid);
                 }
                 if let rest @ 1.. = n - grid.first_col {
@@ -327,7 +369,7 @@ impl KernelRecord {
         output: &Output<'_>,
         prefetch: &mut Prefetch,
     ) {
-        let lead = prefetch.lead.unwrap_or(next_tile(self.nr, b.float()));
+        let lead = prefetch.lead.unwrap_or(self.lead(b, self.nr));
         let grid = Grid { packed: to.dense_start(), lead, ..self.grid(&a, b, output, prefetch) };
         assert!(
             a.rows == MR && a.has_dense_rows() && b.cols() != 0 && b.cols() & (self.nr - 1) == 0
@@ -434,24 +476,30 @@ impl KernelRecord {
             unsafe { (self.table.finish)(&Finish { rows, cols, c: c.raw(), bias, activation }) }
         }
     }
-}
 
-/// The lead to the next tile across. If rows are not aligned, its first cache line is this tile's last.
-#[inline]
-fn next_tile(cols: usize, float: Float) -> isize {
-    (cols * size(float) + CACHE_LINE - 1) as isize
-}
-
-/// Heights that cover `m` rows in as few tiles as possible, as `(height, count)`. They differ by at most one, since a
-/// low tile has too few sums to keep the multipliers busy.
-#[inline]
-fn heights(m: usize) -> [(usize, usize); 2] {
-    let tiles = m.div_ceil(MR);
-    let short_by = tiles * MR - m;
-    if short_by <= tiles {
-        return [(MR, tiles - short_by), (MR - 1, short_by)];
+    /// How far ahead tiles of `cols` ask for a B in place: to the next tile across if there is one and it would stay in the
+    /// L1 cache, and otherwise some rows down.
+    #[inline]
+    fn lead(&self, b: &Panels<'_>, cols: usize) -> isize {
+        let row_bytes = cols * size(b.float());
+        if b.cols() > cols && b.rows() * row_bytes <= self.caches.l1 / 2 {
+            // If rows are not aligned, its first cache line is this tile's last.
+            return (row_bytes + CACHE_LINE - 1) as isize;
+        }
+        b.raw().row_stride().wrapping_mul((8 * size(b.float())) as isize)
     }
-    // Only m < 20 gets here, for which bytes divide faster.
+}
+
+/// Heights of at most `most` that cover `m` rows in as few tiles as possible, as `(height, count)`. They differ by at most
+/// one, since a low tile has too few sums to keep the multipliers busy.
+#[inline]
+fn heights(m: usize, most: usize) -> [(usize, usize); 2] {
+    let tiles = if most == MR { m.div_ceil(MR) } else { m.div_ceil(MOST_ROWS) };
+    let short_by = tiles * most - m;
+    if short_by <= tiles {
+        return [(most, tiles - short_by), (most - 1, short_by)];
+    }
+    // Only m < 42 gets here, for which bytes divide faster.
     let (height, taller) = (usize::from(m as u8 / tiles as u8), usize::from(m as u8 % tiles as u8));
     [(height + 1, taller), (height, tiles - taller)]
 }

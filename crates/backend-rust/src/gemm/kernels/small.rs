@@ -8,7 +8,8 @@ use std::mem::MaybeUninit;
 
 use super::factors::Widened;
 use super::tile::{
-    Edge, GROUP_COLS, MASKED, OVERLAPPED, Scaling, Tile, WHOLE, adjacent_rows, row_offsets,
+    ADJACENT, Edge, GROUP_COLS, MASKED, OVERLAPPED, Scaling, Tile, WHOLE, adjacent_rows,
+    row_offsets,
 };
 use crate::block::{Strided, copy_block};
 use crate::caches::Caches;
@@ -182,14 +183,15 @@ unsafe fn tile<
 ) {
     // SAFETY: these rows and columns lie within the operands, and B and C have dense rows.
     unsafe {
-        let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(cols, cols as isize - V::LANES as isize);
+        let mut tile =
+            Tile::<V, ROWS, VECTORS, EDGE>::new(cols, ADJACENT, cols as isize - V::LANES as isize);
         let b = Strided { ptr: product.b.ptr.add(col), ..product.b };
         let a = product.a.from(row, 0);
         if a.col_stride == 1 {
             tile.walk_rows::<Widened<V, V::Scalar>>(product.k, a, rows, b);
         } else {
             let offsets = if IS_WHOLE { adjacent_rows() } else { row_offsets(a.row_stride, rows) };
-            tile.walk::<Widened<V, V::Scalar>>(product.k, a, offsets, b, GROUP_COLS as isize, None);
+            tile.walk::<Widened<V, V::Scalar>>(product.k, a, offsets, b);
         }
         let c = Strided { col_stride: 1, ..product.c }.from(row, col);
         tile.write(c, rows, &Scaling::new(product.alpha, product.beta));

@@ -7,15 +7,18 @@ use super::axpys::axpys;
 use super::dots::{dots, interleaved};
 use super::factors::{Factors, LoosePairs, PackedPairs, Widened, pack_pairs};
 use super::finish::{Finish, finish};
-use super::grid::{COLUMNS, Grid, PACKING, PANEL, STRIDED, UNROLLED, Walk, tiles};
-use super::tile::{GROUP_COLS, MASKED, OVERLAPPED, WHOLE};
+use super::grid::{COLUMNS, Grid, PACKING, PANEL, STRIDED, UNROLLED, Walk, lookahead_every, tiles};
+use super::tile::{MASKED, OVERLAPPED, WHOLE, is_wide};
 use super::{Lookahead, Operands};
 use crate::block::{Strided, copy_block};
 use crate::simd::bf16_pairs::Bf16Pairs;
 use crate::simd::{Vector, is_half};
 
-/// The rows of the highest tile. With two vectors a row it fills 16 registers, and with four it fits 32.
+/// The rows of a whole tile. With two vectors a row it fills 16 registers, and with four it fits 32.
 pub(super) const MR: usize = 6;
+
+/// The rows of the highest tile of up to three vectors, where there are 32 registers.
+pub(super) const MOST_ROWS: usize = 8;
 
 pub(super) type TileCode = unsafe fn(&Grid, &mut Lookahead);
 pub(super) type ThinCode = unsafe fn(&Operands);
@@ -61,23 +64,17 @@ pub(super) struct Table {
     /// For the scalar type, `f16` and `bf16`.
     formats: [Format; 3],
     /// Tiles of NR columns over dense panels of that width, by their height less one.
-    pub panel_tiles: [Option<TileCode>; MR],
+    pub panel_tiles: [Option<TileCode>; MOST_ROWS],
     /// Tiles of any width on the scalar type, by their height and their vectors, less one: for dense columns of A,
     /// and for dense rows.
-    pub column_tiles: [&'static [TileCode]; MR],
-    pub row_tiles: [&'static [TileCode]; MR],
-    /// Whether their last vector overlaps the one before.
-    pub overlaps: bool,
+    pub column_tiles: [&'static [TileCode]; MOST_ROWS],
+    pub row_tiles: [&'static [TileCode]; MOST_ROWS],
+    pub lookahead_every: usize,
     /// The fewest rows first.
     pub interleaved: &'static [Interleaved],
     /// What packs the factors, if lanes hold pairs of bf16.
     pub pack_pairs: Option<CopyCode>,
     pub finish: unsafe fn(&Finish),
-}
-
-/// Whether NR is four vectors, not two.
-const fn is_wide<V: Vector>() -> bool {
-    V::REGISTERS >= 32
 }
 
 /// The whole tiles of one height: `[vectors, ...]`.
@@ -118,18 +115,18 @@ impl Readers {
                 whole!(6, UNROLLED, [2]),
             ],
             (true, true) => [
-                whole!(1, STRIDED, [4]),
-                whole!(2, STRIDED, [4]),
-                whole!(3, STRIDED, [4]),
-                whole!(4, UNROLLED, [4]),
-                whole!(5, UNROLLED, [4]),
-                whole!(6, UNROLLED, [4]),
+                whole!(1, STRIDED, [4, 1]),
+                whole!(2, STRIDED, [4, 1]),
+                whole!(3, STRIDED, [4, 1]),
+                whole!(4, STRIDED, [4, 1]),
+                whole!(5, STRIDED, [4, 1]),
+                whole!(6, STRIDED, [4, 1]),
             ],
         };
         // Widening takes registers and time of its own, so high tiles gain less.
         let dots: &[_] = match (is_wide, is_half && F::PER_LANE == 1) {
             (false, _) => dot_tiles![(1, 6), (2, 6), (3, 4), (4, 3)],
-            (true, true) => dot_tiles![(1, 6), (2, 6), (3, 6), (4, 6)],
+            (true, true) => dot_tiles![(1, 6), (2, 6), (3, 6), (4, 6), (5, 5), (6, 4)],
             (true, false) => {
                 dot_tiles![(1, 6), (2, 6), (3, 6), (4, 6), (5, 5), (6, 4), (7, 3), (8, 3)]
             }
@@ -165,29 +162,25 @@ impl Format {
     }
 }
 
-/// Whether a tile ends in an overlapped vector. Where vectors are wider than this allows, masks are free.
-const fn overlaps<V: Vector>() -> bool {
-    !is_wide::<V>() || 4 * V::LANES <= GROUP_COLS
-}
-
 /// Tiles of one height, with one vector and more.
 const fn any_width<F: Factors, const ROWS: usize, const WALK: Walk>() -> &'static [TileCode] {
     macro_rules! widths {
-        ($edge:ident: $($vectors:literal),*) => {
-            const { &[tiles::<F, ROWS, 1, MASKED, WALK> as TileCode, $(tiles::<F, ROWS, $vectors, $edge, WALK>),*] }
+        ($($vectors:literal),*) => {
+            const { &[tiles::<F, ROWS, 1, MASKED, WALK> as TileCode, $(tiles::<F, ROWS, $vectors, OVERLAPPED, WALK>),*] }
         };
     }
-    match (is_wide::<F::Vector>(), overlaps::<F::Vector>(), ROWS) {
-        (true, true, _) => widths!(OVERLAPPED: 2, 3, 4),
-        (true, false, _) => widths!(MASKED: 2, 3, 4),
-        (false, _, 1) if F::Vector::IS_NATIVE => widths!(OVERLAPPED: 2, 3, 4, 5, 6, 7, 8),
-        (false, _, 2 | 3) if F::Vector::IS_NATIVE => widths!(OVERLAPPED: 2, 3, 4),
-        (false, _, _) => widths!(OVERLAPPED: 2),
+    match (is_wide::<F::Vector>(), ROWS) {
+        (true, 7..) => widths!(2, 3),
+        (true, _) => widths!(2, 3, 4),
+        (false, 7..) => &[],
+        (false, 1) if F::Vector::IS_NATIVE => widths!(2, 3, 4, 5, 6, 7, 8),
+        (false, 2 | 3) if F::Vector::IS_NATIVE => widths!(2, 3, 4),
+        (false, _) => widths!(2),
     }
 }
 
 /// Low tiles are wide, to have enough sums, and so need no unrolling.
-const fn all_heights<F: Factors, const HIGH_WALK: Walk>() -> [&'static [TileCode]; MR] {
+const fn all_heights<F: Factors, const HIGH_WALK: Walk>() -> [&'static [TileCode]; MOST_ROWS] {
     [
         any_width::<F, 1, STRIDED>(),
         any_width::<F, 2, STRIDED>(),
@@ -195,6 +188,8 @@ const fn all_heights<F: Factors, const HIGH_WALK: Walk>() -> [&'static [TileCode
         any_width::<F, 4, HIGH_WALK>(),
         any_width::<F, 5, HIGH_WALK>(),
         any_width::<F, 6, HIGH_WALK>(),
+        any_width::<F, 7, HIGH_WALK>(),
+        any_width::<F, 8, HIGH_WALK>(),
     ]
 }
 
@@ -218,7 +213,7 @@ const fn interleaved_dots<V: Vector>() -> &'static [Interleaved] {
     match (V::IS_NATIVE, is_wide::<V>(), V::LANES) {
         (true, false, 8) => shapes![(4, 3, 4), (2, 2, 6), (2, 3, 4), (1, 2, 6), (1, 3, 4)],
         (true, false, 4) => shapes![(2, 3, 4), (1, 2, 6), (1, 3, 4)],
-        (true, true, 16) => shapes![(4, 3, 6), (2, 2, 6)],
+        (true, true, 16) => shapes![(4, 3, 6), (2, 2, 6), (2, 3, 6)],
         (true, true, 8) => shapes![(2, 3, 6), (2, 4, 6)],
         _ => &[],
     }
@@ -228,21 +223,32 @@ impl Table {
     /// The parts that every table has. `F` reads packed panels.
     const fn over<F: Factors>(formats: [Format; 3]) -> Self {
         let lanes = F::Vector::LANES;
+        // Only then do the layouts of A repay kernels of their own.
+        let has_short_steps = F::Vector::IS_NATIVE && !is_wide::<F::Vector>();
         Self {
             scalar: F::Stored::FLOAT,
             lanes,
             nr: if is_wide::<F::Vector>() { 4 * lanes } else { 2 * lanes },
             formats,
-            panel_tiles: [None, None, None, None, panel_tile::<F, 5>(), panel_tile::<F, 6>()],
-            column_tiles: match F::Vector::IS_NATIVE {
+            panel_tiles: [
+                None,
+                None,
+                None,
+                None,
+                panel_tile::<F, 5>(),
+                panel_tile::<F, 6>(),
+                None,
+                None,
+            ],
+            column_tiles: match has_short_steps {
                 true => all_heights::<F, COLUMNS>(),
                 false => all_heights::<F, STRIDED>(),
             },
-            row_tiles: match F::Vector::IS_NATIVE {
+            row_tiles: match has_short_steps {
                 true => all_heights::<F, UNROLLED>(),
                 false => all_heights::<F, STRIDED>(),
             },
-            overlaps: overlaps::<F::Vector>(),
+            lookahead_every: lookahead_every::<F::Vector>(),
             interleaved: &[],
             pack_pairs: None,
             finish: finish::<F::Vector>,
@@ -276,12 +282,7 @@ impl Table {
             Format::new::<P::Vector, f16>(Readers::NONE),
             Format::new::<P::Vector, bf16>(Readers::new::<LoosePairs<P>>()),
         ];
-        // A is always packed, so its rows are dense.
-        Self {
-            pack_pairs: Some(pack_pairs::<P>),
-            column_tiles: [&[]; MR],
-            ..Self::over::<PackedPairs<P>>(formats)
-        }
+        Self { pack_pairs: Some(pack_pairs::<P>), ..Self::over::<PackedPairs<P>>(formats) }
     }
 
     #[inline]

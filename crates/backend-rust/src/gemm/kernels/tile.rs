@@ -47,6 +47,55 @@ pub(super) fn adjacent_rows<const ROWS: usize>() -> [isize; ROWS] {
     offsets
 }
 
+/// Whether it has the registers for tiles of four vectors, not two.
+pub(super) const fn is_wide<V: Vector>() -> bool {
+    V::REGISTERS >= 32
+}
+
+/// A cursor over the columns of `ROWS` rows of A.
+pub(super) struct Column<S, const ROWS: usize> {
+    /// The first row, and the one at [`Self::HALF`].
+    starts: [*const S; 2],
+    offsets: [isize; ROWS],
+    is_dense: bool,
+}
+
+impl<S, const ROWS: usize> Column<S, ROWS> {
+    /// The two halves of a high tile share their offsets, which leaves registers for B.
+    const HALF: usize = if ROWS > 4 { ROWS.div_ceil(2) } else { ROWS };
+
+    #[inline(always)]
+    pub fn strided(a: Strided<S>) -> Self {
+        let starts = [a.ptr.cast_const(), a.at(Self::HALF, 0).cast_const()];
+        Self { starts, offsets: row_offsets(a.row_stride, ROWS), is_dense: false }
+    }
+
+    #[inline(always)]
+    pub fn dense(a: Strided<S>) -> Self {
+        Self { starts: [a.ptr.cast_const(); 2], offsets: adjacent_rows(), is_dense: true }
+    }
+
+    /// As [`Tile::step`] takes them.
+    #[inline(always)]
+    pub fn addresses(&self) -> ([*const S; ROWS], [isize; ROWS]) {
+        let (mut starts, mut offsets) = ([self.starts[0]; ROWS], self.offsets);
+        if !self.is_dense {
+            for row in Self::HALF..ROWS {
+                (starts[row], offsets[row]) = (self.starts[1], self.offsets[row - Self::HALF]);
+            }
+        }
+        (starts, offsets)
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, stride: isize) {
+        self.starts = [
+            opaque(self.starts[0].wrapping_offset(stride)),
+            opaque(self.starts[1].wrapping_offset(stride)),
+        ];
+    }
+}
+
 /// The addresses of `ROWS` rows, of which those from `rows` on repeat the one before.
 #[inline(always)]
 pub(super) fn row_starts<S, const ROWS: usize>(
@@ -61,20 +110,11 @@ pub(super) fn row_starts<S, const ROWS: usize>(
     starts
 }
 
-/// Asks for the lines of `cols` columns of B that lie `lead` bytes past `row`.
-#[inline(always)]
-pub(super) fn prefetch_row<E>(row: *const E, cols: usize, group_stride: isize, lead: isize) {
-    let (mut col, row) = (0, row.wrapping_byte_offset(lead));
-    while col < cols {
-        prefetch(row.wrapping_offset(offset_of(col, group_stride)));
-        col += (CACHE_LINE / size_of::<E>()).min(GROUP_COLS);
-    }
-}
+/// The offsets of the [groups](GROUP_COLS) of the widest tile, in a row of B.
+pub(super) type Groups = [isize; 4];
 
-#[inline(always)]
-pub(super) fn offset_of(col: usize, group_stride: isize) -> isize {
-    ((col / GROUP_COLS) as isize).wrapping_mul(group_stride) + (col % GROUP_COLS) as isize
-}
+/// Those of a dense row.
+pub(super) const ADJACENT: Groups = [0, 16, 32, 48];
 
 /// The registers that a tile of `a` × `b` sums leaves free, while it holds its shorter side and one vector of the other.
 pub(super) const fn spare<V: Vector>(a: usize, b: usize) -> usize {
@@ -116,6 +156,7 @@ pub(super) struct Tile<V: Vector, const ROWS: usize, const VECTORS: usize, const
     cols: usize,
     /// Where an overlapped last vector lies in a row of B.
     last_offset: isize,
+    groups: Groups,
     tail: V::Tail,
 }
 
@@ -124,11 +165,17 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
 {
     /// A tile of `cols` columns, which must need exactly `VECTORS` vectors.
     #[inline(always)]
-    pub unsafe fn new(cols: usize, last_offset: isize) -> Self {
+    pub unsafe fn new(cols: usize, groups: Groups, last_offset: isize) -> Self {
         let in_last = if EDGE == MASKED { cols - (VECTORS - 1) * V::LANES } else { V::LANES };
         // SAFETY: the CPU has `V`, and the last vector has 1 to `LANES` columns.
         unsafe {
-            Self { sums: [[V::zero(); VECTORS]; ROWS], cols, last_offset, tail: V::tail(in_last) }
+            Self {
+                sums: [[V::zero(); VECTORS]; ROWS],
+                cols,
+                last_offset,
+                groups,
+                tail: V::tail(in_last),
+            }
         }
     }
 
@@ -142,13 +189,34 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
+    /// Where a vector lies in a row of B.
+    #[inline(always)]
+    fn offset(&self, vector: usize) -> isize {
+        let col = vector * V::LANES;
+        match const { EDGE == OVERLAPPED } && vector == VECTORS - 1 {
+            true => self.last_offset,
+            false => self.groups[col / GROUP_COLS] + (col % GROUP_COLS) as isize,
+        }
+    }
+
+    /// Asks for the tile's cache lines of a row of B.
+    #[inline(always)]
+    pub fn prefetch<E>(&self, row: *const E) {
+        let cols_per_line = (CACHE_LINE / size_of::<E>()).min(GROUP_COLS);
+        for vector in 0..VECTORS {
+            if (vector * V::LANES).is_multiple_of(cols_per_line) {
+                prefetch(row.wrapping_offset(self.offset(vector)));
+            }
+        }
+    }
+
     /// Adds the product of one column of A, at `offsets` from the addresses `a`, and the row of B at `b`. Returns that row.
     #[inline(always)]
     pub unsafe fn step<F: Factors<Vector = V>>(
         &mut self,
         (a, offsets): ([*const V::Scalar; ROWS], [isize; ROWS]),
         b: *const F::Stored,
-        [row_stride, group_stride]: [isize; 2],
+        row_stride: isize,
     ) -> [V; VECTORS] {
         const { assert!(EDGE != MASKED || size_of::<F::Stored>() == size_of::<V::Scalar>()) };
         // SAFETY: the column and the row are the tile's. The tail keeps a partial vector, of scalars, within the row.
@@ -161,10 +229,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
                 }
             }
             for vector in 0..VECTORS {
-                let from = b.offset(match const { EDGE == OVERLAPPED } && vector == VECTORS - 1 {
-                    true => self.last_offset,
-                    false => offset_of(vector * V::LANES, group_stride),
-                });
+                let from = b.offset(self.offset(vector));
                 b_row[vector] = match const { EDGE == MASKED } && vector == VECTORS - 1 {
                     true => V::load_tail(from.cast(), self.tail),
                     false => F::load_row(from, row_stride, const { spare::<V>(ROWS, VECTORS) }),
@@ -190,7 +255,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
-    /// Takes `k` steps along the rows of A at `offsets`. It prefetches B `lead` bytes ahead.
+    /// Takes `k` steps along the rows of A at `offsets`, for a B in the L1 cache.
     #[inline(always)]
     pub unsafe fn walk<F: Factors<Vector = V>>(
         &mut self,
@@ -198,24 +263,17 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         a: Strided<V::Scalar>,
         offsets: [isize; ROWS],
         b: Strided<F::Stored>,
-        group_stride: isize,
-        lead: Option<isize>,
     ) {
         let (mut a_col, mut b_row) = (a.ptr.cast_const(), b.ptr.cast_const());
         for _ in 0..k {
             // SAFETY: this is one of the k steps.
-            unsafe {
-                self.step::<F>(([a_col; ROWS], offsets), b_row, [b.row_stride, group_stride])
-            };
-            if let Some(lead) = lead {
-                prefetch_row(b_row, VECTORS * V::LANES, group_stride, lead);
-            }
+            unsafe { self.step::<F>(([a_col; ROWS], offsets), b_row, b.row_stride) };
             b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
             a_col = opaque(a_col.wrapping_offset(a.col_stride));
         }
     }
 
-    /// As [`Self::walk`], unrolled along `rows` dense rows of A, for a B in the L1 cache. Further rows repeat the last.
+    /// As [`Self::walk`], unrolled along `rows` dense rows of A. Further rows repeat the last.
     #[inline(always)]
     pub unsafe fn walk_rows<F: Factors<Vector = V>>(
         &mut self,
@@ -229,13 +287,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         macro_rules! step {
             ($step:expr) => {
                 // SAFETY: the steps add up to k.
-                unsafe {
-                    self.step::<F>(
-                        (a_rows, [$step; ROWS]),
-                        b_row,
-                        [b.row_stride, GROUP_COLS as isize],
-                    )
-                };
+                unsafe { self.step::<F>((a_rows, [$step; ROWS]), b_row, b.row_stride) };
                 b_row = opaque(b_row.wrapping_offset(b.row_stride));
             };
         }
