@@ -171,37 +171,6 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
         }
     }
 
-    /// Copies a square of `LANES` rows, turning rows into columns. Strides are in elements.
-    #[inline(always)]
-    unsafe fn transpose(
-        from: *const Self::Scalar,
-        from_stride: isize,
-        to: *mut Self::Scalar,
-        to_stride: isize,
-    ) {
-        let (side, piece) = (Self::LANES as isize, Self::Transposer::LANES as isize);
-        for piece_index in 0..side / piece {
-            let row = piece_index * piece;
-            for quad in 0..(side + 3) / 4 {
-                // SAFETY: `from` is readable and `to` writable over the square, which these pieces tile.
-                unsafe {
-                    let from = from.offset(row * from_stride + 4 * quad);
-                    let to = to.offset(4 * quad * to_stride + row);
-                    if const { Self::LANES == 2 } {
-                        let [first, second] = Self::load_2_columns(from, from_stride);
-                        first.store(to);
-                        second.store(to.offset(to_stride));
-                    } else {
-                        let columns = Self::Transposer::load_4_columns(from, from_stride);
-                        for col in [0, 1, 2, 3] {
-                            columns[col].store(to.offset(col as isize * to_stride));
-                        }
-                    }
-                }
-            }
-        }
-    }
-
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
         // SAFETY: `LANES` halves are readable at `from`.
