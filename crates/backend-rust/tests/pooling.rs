@@ -7,7 +7,7 @@ use polyblas_backend::{
     Access, Backend, Binding, Call, DType, Element, Layout, Op, Operand, PoolGeometry, PoolKind,
     Scalar, bf16, f16,
 };
-use polyblas_conformance::{Level, Suite};
+use polyblas_conformance::{Level, Suite, Workload};
 use polyblas_reference::ReferenceBackend;
 use polyblas_rust::{Isa, RustBackend};
 
@@ -362,5 +362,43 @@ fn gives_the_same_bits_on_any_number_of_threads() {
             };
             assert!(results.iter().all(is_same), "{call} on {isa} (seed {seed})");
         }
+    }
+}
+
+/// The best of a few runs, in seconds.
+fn time(line: &str) -> f64 {
+    let ours: &dyn Backend = &backend(Isa::available().next().unwrap(), 1);
+    let mut workload = Workload::new(&line.parse().unwrap(), None).unwrap();
+    let times = (0..3).map(|_| workload.time(&ours, 1).unwrap());
+    let best = times.min().unwrap().as_secs_f64();
+    println!("{best:.4} s: {line}");
+    best
+}
+
+#[test]
+#[ignore = "it times calls; ci/instruction-sets runs it"]
+fn the_gradient_of_halves_takes_linear_time() {
+    let dilated = |len: usize| {
+        let window = format!("kernel=2 stride=1 dilation={}", len / 2);
+        time(&format!("pool_backward f16 max shape=1x1x{len} {window}"))
+    };
+    // Ten times the size takes 100 times as long if each tile visits every window.
+    assert!(dilated(8_000_000) < 40.0 * dilated(800_000));
+    let large = |dtype: &str| {
+        let window = "kernel=1500x1500 stride=750x750";
+        time(&format!("pool_backward {dtype} max shape=1x1x3000x3000 {window}"))
+    };
+    assert!(large("bf16") < 10.0 * large("f32"));
+}
+
+#[test]
+#[ignore = "it times calls; ci/instruction-sets runs it"]
+fn a_large_window_costs_about_its_one_axis_passes() {
+    for op in ["pool f32 max", "pool f16 max indices=i32", "pool_backward f32 avg_exclude_pad"] {
+        let windows = ["301x301 pad=150x150", "301x1 pad=150x0", "1x301 pad=0x150"];
+        let [both, down, across] = windows
+            .map(|window| time(&format!("{op} shape=1x1x600x600 stride=1x1 kernel={window}")));
+        // In one step it takes 150 times as long.
+        assert!(both < 8.0 * (down + across), "{op}");
     }
 }

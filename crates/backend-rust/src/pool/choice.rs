@@ -49,7 +49,9 @@ named! {
 named! {
     /// For the gradient of a max.
     MaxGradient {
-        /// Vectors check the indices.
+        /// Vectors of channels: each element compares its index with those of its windows.
+        Gather = "gather",
+        /// Vectors check the indices, and each window adds to one element.
         Scatter = "scatter",
         /// Any dilation and any size, window by window.
         ScalarScatter = "scalar_scatter",
@@ -62,12 +64,15 @@ const MAX_PLANE: usize = i32::MAX as usize;
 const MOST_WASTE: usize = 8;
 /// Past so many taps, a window repays planning a pass for each axis.
 const MOST_TAPS: usize = 256;
+/// In comparisons of vectors: what a scatter costs for each window, and a gather for each pixel.
+const SCATTER_COST: f64 = 2.6;
+const PIXEL_COST: f64 = 12.0;
 /// The cost of a result's trip through a line, in taps.
-const TRIP_TAPS: usize = 4;
-/// How many tenths of its cost in two steps a window must cost in one, to be separated.
-const GAIN_TENTHS: usize = 14;
-/// At stride 1, vectors span pixels of up to so many channels.
-const FLAT_CHANNELS: usize = 64;
+const TRIP_TAPS: usize = 3;
+/// At stride 1, vectors span pixels of up to so many channels: always if they would else be partly
+/// idle, and if the window is separated.
+const FEW_CHANNELS: usize = 48;
+const FLAT_CHANNELS: usize = 768;
 
 fn plane(axes: &[Axis; 3]) -> usize {
     axes.iter().fold(1, |plane, axis| plane.saturating_mul(axis.windows.input))
@@ -86,15 +91,17 @@ impl Method {
         let is_large = taps > MOST_TAPS && taps > pass.axis(pass.innermost_taps()).most_taps();
         let has_runs = channels == 1 && dilation == 1 && kernel >= lanes && stride >= lanes;
         let down = (taps / row_taps).saturating_mul(pass.reach_size(size)[W]) / size[W];
-        let two_steps = down.saturating_add(row_taps + TRIP_TAPS).saturating_mul(GAIN_TENTHS);
-        let separates = taps > two_steps / 10;
-        let is_flat = channels <= FLAT_CHANNELS && (separates || channels % lanes != 0)
-            || separates && pass.indices.is_some();
+        // A second step with vectors of channels, or one that only adds, must save a quarter.
+        let two_steps = down.saturating_add(row_taps + TRIP_TAPS);
+        let saves = if stride == 1 && pass.kind == PoolKind::Max { 0 } else { taps / 4 };
+        let separates = taps - saves >= two_steps || !is_forward;
+        let is_flat = channels <= FEW_CHANNELS && channels % lanes != 0
+            || separates && (channels <= FLAT_CHANNELS || pass.indices.is_some());
         let candidates = [
             (is_large, Self::AxisByAxis),
             (is_forward && has_runs && taps == row_taps, Self::LongWindows),
             (channels <= lanes || stride == 1 && is_flat, Self::Rows),
-            (separates && pass.indices.is_none() || !is_forward, Self::Separable),
+            (separates && pass.indices.is_none(), Self::Separable),
             (is_forward, Self::Direct),
         ];
         let mut suited =
@@ -148,17 +155,33 @@ impl Method {
 
 impl MaxGradient {
     /// For forward axes, and so many channels in a pixel.
-    pub fn choose(axes: &[Axis; 3], channels: usize) -> Self {
-        let [_, height, width] = axes;
-        let columns = width.windows.input as u64;
-        // The test of a column is off by up to the width for each row of a window, which must stay under its unit.
-        let tests_columns = height.most_taps() == 1
-            || (height.most_taps() as u64).saturating_mul(columns).saturating_mul(columns)
-                < 1 << 32;
-        let is_dense = height.windows.dilation == 1 && width.windows.dilation == 1;
-        match is_dense && tests_columns && plane(axes).saturating_mul(channels) <= MAX_PLANE {
-            true => Self::Scatter,
-            false => Self::ScalarScatter,
+    pub fn choose(axes: &[Axis; 3], channels: usize, lanes: usize) -> Self {
+        let [depth, height, width] = axes.map(|axis| axis.windows);
+        if (height.dilation, width.dilation) != (1, 1)
+            || plane(axes).saturating_mul(channels) > MAX_PLANE
+        {
+            return Self::ScalarScatter;
+        }
+        // For each pixel of dx, in comparisons of vectors.
+        let (mut taps, mut scatter) = (1.0, channels as f64 * SCATTER_COST);
+        for axis in axes {
+            let windows = axis.windows.output as f64 / axis.windows.input as f64;
+            (taps, scatter) = (taps * windows * axis.most_taps() as f64, scatter * windows);
+        }
+        let gather = (taps + 1.0) * channels.div_ceil(lanes) as f64 + PIXEL_COST;
+        let most_taps =
+            axes.iter().fold(1, |taps, axis| axis.backward().most_taps().saturating_mul(taps));
+        // The test of a column is off by up to the width for each row of a window, which must stay
+        // under its unit. The first row of a window may lie in the padding.
+        let span = height.kernel.saturating_mul(width.input);
+        if gather <= scatter && channels > 1 && most_taps <= MOST_TAPS && depth.dilation == 1 {
+            Self::Gather
+        } else if height.kernel == 1
+            || span <= MAX_PLANE / 2 && span as u64 * (width.input as u64) < 1 << 32
+        {
+            Self::Scatter
+        } else {
+            Self::ScalarScatter
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Copies a region between tensors of any strides, and converts its type.
 
 use polyblas_backend::exhaustive::DType;
-use polyblas_backend::{Element, bf16, f16};
+use polyblas_backend::{bf16, f16};
 
 use super::tensor::Tensor;
 use super::tiles::{C, P, Point, Region, W};
@@ -16,25 +16,30 @@ type CopyMatrix = unsafe fn(Strided<u8>, Strided<u8>, usize, usize);
 /// # Safety
 /// The CPU must have `V`. The region must be readable in `from` and writable in `to`, and they must not overlap.
 pub(super) unsafe fn copy<V: Vector>(from: &Tensor, to: &Tensor, region: &Region) {
-    unsafe fn floats<V: Vector, From: Element, To: Element>(
-        from: Strided<u8>,
-        to: Strided<u8>,
-        rows: usize,
-        cols: usize,
-    ) {
-        // SAFETY: `copy_matrices` passes two matrices of the region, and these are their types.
-        unsafe { copy_block::<V, From, To>(&from.cast(), &to.cast(), rows, cols) }
+    macro_rules! floats {
+        ($from:ty, $to:ty) => {
+            // SAFETY: `copy_matrices` passes two matrices of the region, and these are their types.
+            |from, to, rows, cols| unsafe {
+                copy_block::<V, $from, $to>(&from.cast(), &to.cast(), rows, cols)
+            }
+        };
+    }
+    macro_rules! indices {
+        ($convert:expr) => {
+            // SAFETY: as for floats.
+            |from, to, rows, cols| unsafe { indices::<V, _, _>(from, to, rows, cols, $convert) }
+        };
     }
     let has_halves = const { size_of::<V::Scalar>() == 4 };
     let matrix: CopyMatrix = match (from.dtype, to.dtype) {
-        (DType::I32, DType::I32) => indices::<i32, i32>,
-        (DType::I32, DType::I64) => indices::<i32, i64>,
-        (DType::I64, DType::I32) => indices::<i64, i32>,
-        (DType::F16, DType::F32) if has_halves => floats::<V, f16, V::Scalar>,
-        (DType::Bf16, DType::F32) if has_halves => floats::<V, bf16, V::Scalar>,
-        (DType::F32, DType::F16) if has_halves => floats::<V, V::Scalar, f16>,
-        (DType::F32, DType::Bf16) if has_halves => floats::<V, V::Scalar, bf16>,
-        (DType::F32, DType::F32) | (DType::F64, DType::F64) => floats::<V, V::Scalar, V::Scalar>,
+        (DType::I32, DType::I32) => indices!(|index: i32| index),
+        (DType::I32, DType::I64) => indices!(|index: i32| i64::from(index)),
+        (DType::I64, DType::I32) => indices!(narrow_index),
+        (DType::F16, DType::F32) if has_halves => floats!(f16, V::Scalar),
+        (DType::Bf16, DType::F32) if has_halves => floats!(bf16, V::Scalar),
+        (DType::F32, DType::F16) if has_halves => floats!(V::Scalar, f16),
+        (DType::F32, DType::Bf16) if has_halves => floats!(V::Scalar, bf16),
+        (DType::F32, DType::F32) | (DType::F64, DType::F64) => floats!(V::Scalar, V::Scalar),
         (from, to) => unreachable!("pooling never copies {from:?} to {to:?}"),
     };
     // SAFETY: the function is that of the tensors' types, and the caller vouches for the region.
@@ -74,20 +79,31 @@ unsafe fn copy_matrices(from: &Tensor, to: &Tensor, region: &Region, copy: CopyM
     }
 }
 
-/// An index that does not fit becomes −1.
-unsafe fn indices<From: Copy, To: TryFrom<From> + std::convert::From<i8>>(
+/// An index that is negative or does not fit becomes a negative one.
+#[inline(always)]
+pub(super) fn narrow_index(index: i64) -> i32 {
+    (index as u64).min(u32::MAX.into()) as i32
+}
+
+unsafe fn indices<V: Vector, From: Copy, To>(
     from: Strided<u8>,
     to: Strided<u8>,
     rows: usize,
     cols: usize,
+    convert: impl Fn(From) -> To,
 ) {
     let (from, to) = (from.cast::<From>(), to.cast::<To>());
-    for row in 0..rows {
-        for col in 0..cols {
-            // SAFETY: the element lies in both matrices.
-            unsafe {
-                to.at(row, col).write(To::try_from(*from.at(row, col)).unwrap_or(To::from(-1)))
-            };
-        }
+    // SAFETY: each element lies in both matrices, and the caller has the instruction set.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                for row in 0..rows {
+                    for col in 0..cols {
+                        *to.at(row, col) = convert(*from.at(row, col));
+                    }
+                }
+            },
+        )
     }
 }

@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
                 } else {
                     Winners::Indices(saved)
                 };
-                let method = MaxGradient::choose(&axes, view.inputs()[C]);
+                let method = MaxGradient::choose(&axes, view.inputs()[C], kernels.lanes);
                 Work::Unpool(Unpool { kernels, method, axes, winners, dy: x, dx: y })
             }
             (true, PoolKind::Max, None) => {

@@ -20,7 +20,7 @@ pub(super) struct Pass {
     pub x: Tensor,
     pub y: Tensor,
     pub indices: Option<Tensor>,
-    /// How the index of a tap changes along each axis. Backwards, it is the row of its window.
+    /// How the index of a tap changes along each axis. In an average, it is the row.
     pub index_strides: Point,
 }
 
@@ -34,9 +34,10 @@ impl Pass {
         y: Tensor,
     ) -> Self {
         let [_, height, width] = axes.map(|axis| axis.windows.input);
-        let index_strides = match axes[0].direction {
-            Direction::Forward => [0, height.wrapping_mul(width), width, 1, 0],
-            Direction::Backward => [0, 0, 1, 0, 0],
+        let index_strides = if kind == PoolKind::Max {
+            [0, height.wrapping_mul(width), width, 1, 0]
+        } else {
+            [0, 0, 1, 0, 0]
         };
         Self { kernels, kind, axes, x, y, indices: None, index_strides }
     }
@@ -49,6 +50,11 @@ impl Pass {
 
     pub fn direction(&self) -> Direction {
         self.axes[0].direction
+    }
+
+    /// Whether it is the gradient of a max, whose `indices` go with x.
+    pub fn is_unpool(&self) -> bool {
+        self.kind == PoolKind::Max && self.direction() == Direction::Backward
     }
 
     /// The fastest that may be right.
@@ -135,10 +141,13 @@ impl Pass {
     /// have the steps of these loops.
     #[inline]
     pub fn outputs(&self, at: Point, loops: &[(usize, isize)], len: usize) -> (*mut u8, Indices) {
-        let indices = self
-            .indices
-            .as_ref()
-            .map_or(Indices::Nowhere, |indices| block_of(indices, at, loops, len));
+        let indices = match &self.indices {
+            Some(indices) if self.is_unpool() => {
+                Indices::I32(indices.at([at[P], 0, 0, 0, at[C]]).cast())
+            }
+            Some(indices) => block_of(indices, at, loops, len),
+            None => Indices::Nowhere,
+        };
         (self.y.block(self.y.offset(at), loops, len), indices)
     }
 

@@ -101,7 +101,7 @@ pub(super) unsafe fn by_pixels(pass: &Pass, tile: &Region, reduction: Reduction)
             indices,
             rows: Loop { count: 0, from: pitch, to: if is_dense { len as isize } else { to[H] } },
             len,
-            spills: false,
+            exact_from: None,
             taps,
             step: (channels * width.windows.dilation) as isize,
             scales: scales.origin,
@@ -109,45 +109,34 @@ pub(super) unsafe fn by_pixels(pass: &Pass, tile: &Region, reduction: Reduction)
             ahead: (pass.x.origin, ahead),
         };
         // The rows of a dense tile may spill into those that follow, if these fill a vector.
-        let mut spilling = if is_dense {
-            (volume(tile.size) / len).saturating_sub(vector.div_ceil(len))
-        } else {
-            0
-        };
+        let spilling = (volume(tile.size) / len).saturating_sub(vector.div_ceil(len));
+        let (mut spilling, read) =
+            (spilling * usize::from(is_dense), line_len(pass, tile.size) + vector);
         Ok(tile.tiles(lines.batch).all(|batch| {
             let (is_right, mut next) = (lines.fill(&batch), lines.reach.start);
             (next[P], next[H]) = (batch.range(P).end - 1, pass.axis(H).reach(batch.range(H)).end);
             job.ahead.0 = pass.x.at(next);
-            let (rows, mut done) = (batch.size[P] * batch.size[H], 0);
             let first = pass.y.offset(batch.start).wrapping_sub(pass.y.offset(tile.start));
-            while done < rows {
-                job.spills = spilling > 0;
-                job.rows.count = (rows - done).min(if job.spills {
-                    spilling
-                } else if is_dense {
-                    rows
-                } else {
-                    batch.size[H]
-                });
-                let from = lines.start + done as isize * pitch;
-                let to = first
-                    + if is_dense {
-                        (done * len) as isize
-                    } else {
-                        pass.y.step(P, done / batch.size[H])
-                    };
-                job.lines = lines.values.block(
-                    from,
-                    &[(job.rows.count, pitch)],
-                    line_len(pass, tile.size) + vector,
-                );
-                (job.ranks, job.y, job.indices) = (
-                    lines.ranks.address(from).cast(),
-                    y.offset(to * pass.bytes(1) as isize),
-                    indices.offset(to),
-                );
+            let rows = batch.size[P] * batch.size[H];
+            let spilled = spilling.min(rows);
+            spilling -= spilled;
+            // The other rows take the vectors that end within them, and then the rest.
+            let whole = if len >= 4 * vector { len + 1 - vector } else { 0 };
+            let parts = [
+                (0..spilled, len, None),
+                (spilled..rows, whole, None),
+                (spilled..rows, len, Some(whole)),
+            ];
+            for (part, len, exact_from) in
+                parts.into_iter().filter(|(part, len, _)| part.len() * len > 0)
+            {
+                let from = lines.start + part.start as isize * pitch;
+                let to = first + part.start as isize * job.rows.to;
+                (job.rows.count, job.len, job.exact_from) = (part.len(), len, exact_from);
+                job.lines = lines.values.block(from, &[(part.len(), pitch)], read);
+                job.ranks = lines.ranks.address(from).cast();
+                (job.y, job.indices) = (y.offset(to * pass.bytes(1) as isize), indices.offset(to));
                 (pass.kernels.across)(&job);
-                (done, spilling) = (done + job.rows.count, spilling.saturating_sub(job.rows.count));
             }
             is_right
         }))
@@ -186,10 +175,13 @@ unsafe fn fill_scales(
     copies: usize,
     table: &Tensor,
 ) {
-    for run in pass.axis(axis).runs(windows.clone()) {
-        let first = (run.start - windows.start) * copies;
+    let (interior, mut start) = (pass.axis(axis).interior(), windows.start);
+    while start < windows.end {
+        let end = if interior.contains(&start) { interior.end.min(windows.end) } else { start + 1 };
+        let (first, len) = ((start - windows.start) * copies, (end - start) * copies);
         // SAFETY: the caller's table has so many entries for each window.
-        unsafe { table.fill(first as isize, run.count * copies, pass.scale(axis, run.start)) };
+        unsafe { table.fill(first as isize, len, pass.scale(axis, start)) };
+        start = end;
     }
 }
 
@@ -231,7 +223,8 @@ impl<'a> Lines<'a> {
             (before.next_multiple_of(vector), (real + padding).next_multiple_of(vector));
         let batch = shrink(tile.with(D, 0..1).size, &[(P, 1), (H, 1)], &|size| {
             pass.bytes(size[P] * size[H] * pitch) <= BATCH_BYTES >> usize::from(has_ranks)
-                && (size[P] == 1 || tile.size[D] == 1)
+                && (size[P] == 1
+                    || tile.size[D] == 1 && (!is_padded || pass.y.is_dense(P, tile.size)))
         });
         let len = first + batch[P] * batch[H] * pitch;
         let (_stage, [table, mut values, ranks, columns, weights]) = Stage::new([

@@ -31,6 +31,7 @@ impl<'a> Spans<'a> {
         let (along, index_stride) = (pass.axis(axis), pass.index_strides[axis]);
         let (spans, rest) = std::mem::take(free).split_at_mut(outputs.len());
         *free = rest;
+        let is_unpool = pass.is_unpool();
         let (interior, mut scale) = (along.interior(), 1.0);
         let offset = |position: usize| stride.wrapping_mul(position as isize);
         let index = |position: usize| index_stride.wrapping_mul(position) as i32;
@@ -40,7 +41,8 @@ impl<'a> Spans<'a> {
                 scale = pass.scale(axis, output);
             }
             let (taps, single) = (along.taps(output), scale as f32);
-            let (offset, index) = (offset(taps.first), index(taps.first));
+            let (offset, index) =
+                (offset(taps.first), index(if is_unpool { output } else { taps.first }));
             *span = Span { offset, index, taps: taps.count, single, double: scale };
         }
         Self {

@@ -167,11 +167,13 @@ impl Stage {
         let bytes = |(dtype, len)| usize::next_multiple_of(len * size_of_type(dtype), 64) + MARGIN;
         let mut scratch = Scratch::<u8>::new(parts.iter().map(|&part| bytes(part)).sum())?;
         let mut next = scratch.as_mut_ptr();
-        let tensors = parts.map(|part @ (dtype, _)| {
-            let origin = next;
-            next = next.wrapping_add(bytes(part));
-            Tensor { origin, strides: [0, 0, 0, 0, 1], dtype, extent: (origin.addr(), next.addr()) }
-        });
+        let mut tensors =
+            [Tensor { origin: next, strides: [0, 0, 0, 0, 1], dtype: DType::I32, extent: (0, 0) };
+                N];
+        for (tensor, part) in tensors.iter_mut().zip(parts) {
+            (tensor.origin, tensor.dtype, next) = (next, part.0, next.wrapping_add(bytes(part)));
+            tensor.extent = (tensor.origin.addr(), next.addr());
+        }
         Ok((Self { _scratch: scratch }, tensors))
     }
 

@@ -24,17 +24,6 @@ pub(crate) struct Axis {
     interior: (usize, usize),
 }
 
-/// `count` neighbouring windows from `start` on, which have the same real taps but for where those begin: `advance` further
-/// on for each.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
-    pub start: usize,
-    pub count: usize,
-    pub first: usize,
-    pub advance: usize,
-    pub taps: usize,
-}
-
 impl Axis {
     /// What has no effect (the stride of one window, the dilation of one tap) gets the value that looks the simplest.
     pub fn forward(mut windows: PoolAxis) -> Self {
@@ -84,12 +73,6 @@ impl Axis {
     pub fn is_whole(&self) -> bool {
         let PoolAxis { input, output, kernel, dilation, pad_lo, .. } = self.windows;
         output == 1 && kernel == input && pad_lo == 0 && dilation == 1
-    }
-
-    /// Whether each output reads the input of its own position alone.
-    pub fn is_identity(&self) -> bool {
-        let PoolAxis { input, output, kernel, stride, pad_lo, .. } = self.windows;
-        (kernel, stride, pad_lo, output) == (1, 1, 0, input)
     }
 
     /// The distance from a window's first tap to one past its last.
@@ -227,26 +210,6 @@ impl Axis {
     #[inline]
     pub fn interior(&self) -> Range<usize> {
         self.interior.0..self.interior.1
-    }
-
-    /// Cuts some windows into runs: one for the interior, and one for each other window.
-    #[inline]
-    pub fn runs(&self, mut windows: Range<usize>) -> impl Iterator<Item = Run> + Clone {
-        std::iter::from_fn(move || {
-            let start = windows.next()?;
-            if self.interior().contains(&start) {
-                windows.start = self.interior.1.min(windows.end);
-            }
-            let (Taps { first, count: taps }, count) =
-                (self.windows.taps(start), windows.start - start);
-            Some(Run {
-                start,
-                count,
-                first,
-                advance: if count > 1 { self.windows.stride } else { 0 },
-                taps,
-            })
-        })
     }
 }
 

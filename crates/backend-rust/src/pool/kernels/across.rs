@@ -17,8 +17,9 @@ pub(in crate::pool) struct Across<'a> {
     pub indices: Indices,
     pub rows: Loop,
     pub len: usize,
-    /// Whether up to a vector may be written past each row, into outputs still to come.
-    pub spills: bool,
+    /// Vectors are stored whole, past `len` too, unless this is set. Only those that start at this
+    /// output or later are then computed, and they end with the row.
+    pub exact_from: Option<usize>,
     pub taps: usize,
     pub step: isize,
     /// For each output of a row, the factor of a sum whose lanes are picked.
@@ -68,7 +69,7 @@ pub(in crate::pool) struct Spread {
 pub(super) unsafe fn run<V: PoolVector>(job: &Across<'_>) {
     // SAFETY: each kernel has the conditions of this function, and gets its own number of taps.
     unsafe {
-        let taps = if job.spills { job.taps } else { 0 };
+        let taps = if job.exact_from.is_none() { job.taps } else { 0 };
         match (job.lanes, job.reduction) {
             (Lanes::Spread { .. }, _) => {
                 unrolled!(K = taps, 4, [1 2 3 4] else 0 => enter!(spread::<V, K>(*job)))
@@ -95,8 +96,9 @@ impl Across<'_> {
         row: isize,
         at: usize,
     ) {
-        let len = if K > 0 || self.spills { V::LANES } else { V::LANES.min(self.len - at) };
-        // SAFETY: the caller may write the row, and past it if it spills.
+        let len =
+            if K > 0 || self.exact_from.is_none() { V::LANES } else { V::LANES.min(self.len - at) };
+        // SAFETY: the caller may write the row, and past it unless it is exact.
         unsafe {
             let y = self.y.cast::<V::Scalar>().offset(row).add(at);
             if len == V::LANES {
@@ -138,6 +140,10 @@ unsafe fn pick<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool>(
         for row in 0..job.rows.count as isize {
             let (mut from, mut at) = (row * job.rows.from, 0);
             loop {
+                if K == 0 && at < job.exact_from.unwrap_or(0) {
+                    (from, at) = (from + apart as isize, at + together);
+                    if at < job.len { continue } else { break }
+                }
                 prefetch_l2(ahead);
                 let mut taken = 0;
                 let next = inline!(|| {
@@ -171,21 +177,24 @@ unsafe fn spread<V: PoolVector, const K: usize>(job: Across<'_>) {
         let (mut line, mut at) = (row * job.rows.from, 0);
         'row: loop {
             for vector in vectors {
-                // SAFETY: each vector starts in a line and in a row.
-                unsafe {
-                    let (from, order) = (line + vector.from as isize, V::order(&vector.order));
-                    let has_first = V::load_ints(vector.has_first.as_ptr()).less_ints(V::zero());
-                    let mut sum = job.tap::<V, false>(from, 0).permute(order);
-                    sum.value = sum.value.select(has_first, V::zero());
-                    if taps > 1 {
-                        let mut others = job.tap::<V, false>(from, 1).value;
-                        for tap in 2..taps {
-                            others =
-                                others.add(job.tap::<V, false>(from, opaque_offset(tap)).value);
+                if K > 0 || at >= job.exact_from.unwrap_or(0) {
+                    // SAFETY: each vector starts in a line and in a row.
+                    unsafe {
+                        let (from, order) = (line + vector.from as isize, V::order(&vector.order));
+                        let has_first =
+                            V::load_ints(vector.has_first.as_ptr()).less_ints(V::zero());
+                        let mut sum = job.tap::<V, false>(from, 0).permute(order);
+                        sum.value = sum.value.select(has_first, V::zero());
+                        if taps > 1 {
+                            let mut others = job.tap::<V, false>(from, 1).value;
+                            for tap in 2..taps {
+                                others =
+                                    others.add(job.tap::<V, false>(from, opaque_offset(tap)).value);
+                            }
+                            sum.value = sum.value.add(others.permute(order));
                         }
-                        sum.value = sum.value.add(others.permute(order));
+                        job.store::<V, K, false>(sum, row * job.rows.to, at);
                     }
-                    job.store::<V, K, false>(sum, row * job.rows.to, at);
                 }
                 at += V::LANES;
                 if at >= job.len {

@@ -76,7 +76,9 @@ pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
 
 /// Four vectors hide the latency of an addition. The last block overlaps the one before, so three
 /// are faster where they repeat less.
-unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(job: &Windows<'_>) -> bool {
+pub(super) unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(
+    job: &Windows<'_>,
+) -> bool {
     let block = match job.channels.div_ceil(V::LANES) {
         5 | 6 | 9 | 13..=15 | 17 | 18 => 3,
         vectors => vectors.min(4),
@@ -90,13 +92,17 @@ unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(job: &Windows
     }
 }
 
-/// A max, with indices if `ARG`, or else a sum, in blocks of `N` vectors. The channels fill more
-/// than `N` − 1 vectors, and at most one if `N` is 1.
+/// A max or else a sum, in blocks of `N` vectors. The channels fill more than `N` − 1 vectors, and
+/// at most one if `N` is 1.
+///
+/// With `ARG`, a max stores its indices. A sum then reads `i32` indices in scratch, at the offsets
+/// of x, and takes only the taps whose index is the window's.
 #[inline(always)]
 unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool>(
     job: &Windows<'_>,
 ) -> bool {
     let job @ Windows { steps, index_steps, indices, channels, .. } = *job;
+    let saved = if let Indices::I32(saved) = indices { saved } else { std::ptr::null_mut() };
     // The last block ends with the channels, and so does the last vector of an only block.
     let last_block = channels.saturating_sub(N * V::LANES);
     let last_vector = (channels - last_block).saturating_sub(V::LANES);
@@ -106,14 +112,24 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
     unsafe {
         let (tail, mut watch) = (V::tail(channels.min(V::LANES)), Watch::<V>::new());
         let mut take = inline!(|best: &mut [Winner<V>; N], tap: *const V::Scalar, index: V| {
-            let mut sum = index;
+            let (mut sum, offset) = (index, tap.addr().wrapping_sub(job.x.addr()) as isize);
+            let saved = saved.wrapping_byte_offset(offset >> (size_of::<V::Scalar>() / 8));
             for vector in 0..N {
                 let value =
                     if N == 1 { V::load_tail(tap, tail) } else { V::load(tap.add(start(vector))) };
                 sum = if vector == 0 { value } else { sum.add(value) };
-                best[vector] = match ARG {
-                    true => best[vector].then(Winner { value, index }),
-                    false => Winner { value: join::<V, MAX>(best[vector].value, value), index },
+                let earlier = best[vector];
+                best[vector] = match (MAX, ARG) {
+                    (true, true) => earlier.then(Winner { value, index }),
+                    (false, true) => {
+                        let is_own =
+                            V::load_ints(saved.add(start(vector))).equal_ints(earlier.index);
+                        Winner {
+                            value: earlier.value.add(value).select(is_own, earlier.value),
+                            ..earlier
+                        }
+                    }
+                    (_, false) => Winner { value: join::<V, MAX>(earlier.value, value), index },
                 };
             }
             if MAX && !ARG {
@@ -152,14 +168,14 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
                 for vector in 0..N {
                     let (Winner { value, index }, at) =
                         (best[vector], window.at + (block + start(vector)) as isize);
-                    let value = if MAX { value } else { value.mul(window.scale) };
+                    let value = if MAX || ARG { value } else { value.mul(window.scale) };
                     let y = job.y.cast::<V::Scalar>().offset(at);
                     if N == 1 {
                         value.store_tail(y, tail)
                     } else {
                         value.store(y)
                     }
-                    if ARG {
+                    if MAX && ARG {
                         indices.store(at, index, if N == 1 { channels } else { V::LANES });
                     }
                 }

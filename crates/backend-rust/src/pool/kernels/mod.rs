@@ -59,7 +59,7 @@ pub(super) use self::across::{Across, Lanes, Spread};
 pub(super) use self::channels::Windows;
 pub(super) use self::down::Down;
 pub(super) use self::reduction::{Indices, Loop, Reduction, Span};
-pub(super) use self::scatter::{BATCH, Scatter, TapTable, TapTest};
+pub(super) use self::scatter::Scatter;
 use super::copy::copy;
 use super::tensor::Tensor;
 use super::tiles::Region;
@@ -72,10 +72,11 @@ pub(super) struct Microkernels {
     pub lanes: usize,
     pub copy: unsafe fn(&Tensor, &Tensor, &Region),
     pub channels: unsafe fn(&Windows<'_>) -> bool,
+    pub gather: unsafe fn(&Windows<'_>) -> bool,
     pub long_windows: unsafe fn(&Windows<'_>) -> bool,
     pub down: unsafe fn(&Down<'_>) -> bool,
     pub across: unsafe fn(&Across<'_>),
-    pub scatter: unsafe fn(&Scatter<'_>, &mut usize),
+    pub scatter: unsafe fn(&Scatter<'_>, &mut [u32]),
 }
 
 impl Microkernels {
@@ -86,6 +87,7 @@ impl Microkernels {
                 lanes: V::LANES,
                 copy: copy::<V>,
                 channels: channels::run::<V>,
+                gather: channels::blocked::<V, false, true>,
                 long_windows: long::run::<V>,
                 down: down::run::<V>,
                 across: across::run::<V>,

@@ -37,6 +37,7 @@ impl PoolVector for F32 {
         };
         fn add_ints(self, other: Self) -> Self = Self(int_ps(_mm256_add_epi32(ps_int(self.0), ps_int(other.0))));
         fn less_ints(self, other: Self) -> __m256 = int_ps(_mm256_cmpgt_epi32(ps_int(other.0), ps_int(self.0)));
+        fn equal_ints(self, other: Self) -> __m256 = int_ps(_mm256_cmpeq_epi32(ps_int(other.0), ps_int(self.0)));
         fn min_ints(self, other: Self) -> Self = Self(int_ps(_mm256_min_epi32(ps_int(self.0), ps_int(other.0))));
         fn invert(self, mask: __m256) -> Self = Self(_mm256_xor_ps(self.0, mask));
     }
@@ -65,6 +66,7 @@ impl PoolVector for F64 {
         unsafe fn store_longs(self, to: *mut i64) = _mm256_storeu_pd(to.cast(), self.0);
         fn add_ints(self, other: Self) -> Self = Self(int_pd(_mm256_add_epi64(pd_int(self.0), pd_int(other.0))));
         fn less_ints(self, other: Self) -> __m256 = int_ps(_mm256_cmpgt_epi64(pd_int(other.0), pd_int(self.0)));
+        fn equal_ints(self, other: Self) -> __m256 = int_ps(_mm256_cmpeq_epi64(pd_int(other.0), pd_int(self.0)));
         fn invert(self, mask: __m256) -> Self = Self(_mm256_xor_pd(self.0, ps_pd(mask)));
     }
 }

@@ -49,6 +49,7 @@ impl PoolVector for F32 {
         };
         fn add_ints(self, other: Self) -> Self = Self(int_ps(_mm512_add_epi32(ps_int(self.0), ps_int(other.0))));
         fn less_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmplt_epi32_mask(ps_int(self.0), ps_int(other.0)));
+        fn equal_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmpeq_epi32_mask(ps_int(self.0), ps_int(other.0)));
         fn min_ints(self, other: Self) -> Self = Self(int_ps(_mm512_min_epi32(ps_int(self.0), ps_int(other.0))));
         fn invert(self, mask: Self::Mask) -> Self =
             Self(int_ps(_mm512_mask_xor_epi32(ps_int(self.0), mask.0, ps_int(self.0), _mm512_set1_epi32(-1))));
@@ -71,6 +72,7 @@ impl PoolVector for F64 {
         unsafe fn store_longs(self, to: *mut i64) = _mm512_storeu_pd(to.cast(), self.0);
         fn add_ints(self, other: Self) -> Self = Self(int_pd(_mm512_add_epi64(pd_int(self.0), pd_int(other.0))));
         fn less_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmplt_epi64_mask(pd_int(self.0), pd_int(other.0)));
+        fn equal_ints(self, other: Self) -> Self::Mask = Bits(_mm512_cmpeq_epi64_mask(pd_int(self.0), pd_int(other.0)));
         fn min_ints(self, other: Self) -> Self = Self(int_pd(_mm512_min_epi64(pd_int(self.0), pd_int(other.0))));
         fn invert(self, mask: Self::Mask) -> Self =
             Self(int_pd(_mm512_mask_xor_epi64(pd_int(self.0), mask.0, pd_int(self.0), _mm512_set1_epi64(-1))));

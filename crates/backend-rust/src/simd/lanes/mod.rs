@@ -49,6 +49,7 @@ pub(crate) trait PoolVector: Vector {
     /// It wraps.
     fn add_ints(self, other: Self) -> Self;
     fn less_ints(self, other: Self) -> Self::Mask;
+    fn equal_ints(self, other: Self) -> Self::Mask;
     /// Flips every bit of the lanes where `mask` is set.
     fn invert(self, mask: Self::Mask) -> Self;
 

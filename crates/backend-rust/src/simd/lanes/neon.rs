@@ -47,6 +47,7 @@ impl PoolVector for F32 {
         };
         fn add_ints(self, other: Self) -> Self = Self(int_f32(vaddq_s32(f32_int(self.0), f32_int(other.0))));
         fn less_ints(self, other: Self) -> uint32x4_t = vcltq_s32(f32_int(self.0), f32_int(other.0));
+        fn equal_ints(self, other: Self) -> uint32x4_t = vceqq_s32(f32_int(self.0), f32_int(other.0));
         fn min_ints(self, other: Self) -> Self = Self(int_f32(vminq_s32(f32_int(self.0), f32_int(other.0))));
         fn invert(self, mask: uint32x4_t) -> Self = Self(int_f32(veorq_s32(f32_int(self.0), vreinterpretq_s32_u32(mask))));
     }
@@ -74,6 +75,7 @@ impl PoolVector for F64 {
         unsafe fn store_longs(self, to: *mut i64) = vst1q_s64(to, f64_int(self.0));
         fn add_ints(self, other: Self) -> Self = Self(int_f64(vaddq_s64(f64_int(self.0), f64_int(other.0))));
         fn less_ints(self, other: Self) -> uint32x4_t = as_words(vcltq_s64(f64_int(self.0), f64_int(other.0)));
+        fn equal_ints(self, other: Self) -> uint32x4_t = as_words(vceqq_s64(f64_int(self.0), f64_int(other.0)));
         fn invert(self, mask: uint32x4_t) -> Self = Self(int_f64(veorq_s64(f64_int(self.0), vreinterpretq_s64_u32(mask))));
     }
 }

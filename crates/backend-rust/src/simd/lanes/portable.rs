@@ -125,6 +125,11 @@ impl<S: Scalar, const N: usize> PoolVector for Lanes<S, N> {
     }
 
     #[inline(always)]
+    fn equal_ints(self, other: Self) -> [i32; N] {
+        self.compare(other, |left, right| lane_as_int(left) == lane_as_int(right))
+    }
+
+    #[inline(always)]
     fn invert(self, mask: [i32; N]) -> Self {
         Self(by_lane(|lane| int_as_lane(lane_as_int(self.0[lane]) ^ i64::from(mask[lane]))))
     }
