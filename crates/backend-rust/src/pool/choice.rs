@@ -3,6 +3,7 @@
 use polyblas_backend::PoolAxis;
 use polyblas_backend::exhaustive::PoolKind;
 
+use super::kernels::{MAX_SHUFFLES, Microkernels};
 use super::pass::Pass;
 use super::separable::line_len;
 use super::tiles::{C, D, H, Point, SCRATCH_BYTES, W, volume};
@@ -37,6 +38,8 @@ named! {
         Separable = "separable",
         /// Down the rows, and then along them with vectors that span pixels.
         Rows = "rows",
+        /// Vectors that span pixels, and each window in one step.
+        Strips = "strips",
         /// Vectors along one long window.
         LongWindows = "long_windows",
         /// Large windows as a pass for each axis.
@@ -51,6 +54,8 @@ named! {
     MaxGradient {
         /// Vectors of channels: each element compares its index with those of its windows.
         Gather = "gather",
+        /// The same, with vectors that span pixels.
+        GatherStrips = "gather_strips",
         /// Vectors check the indices, and each window adds to one element.
         Scatter = "scatter",
         /// Any dilation and any size, window by window.
@@ -67,6 +72,8 @@ const MOST_TAPS: usize = 256;
 /// In comparisons of vectors: what a scatter costs for each window, and a gather for each pixel.
 const SCATTER_COST: f64 = 2.6;
 const PIXEL_COST: f64 = 12.0;
+/// Windows of up to this side are best shuffled, whatever their rows.
+const SMALL_WINDOW: usize = 3;
 /// The cost of a result's trip through a line, in taps.
 const TRIP_TAPS: usize = 3;
 /// At stride 1, vectors span pixels of up to so many channels: always if they would else be partly
@@ -94,15 +101,27 @@ impl Method {
         // A second step with vectors of channels, or one that only adds, must save a quarter.
         let two_steps = down.saturating_add(row_taps + TRIP_TAPS);
         let saves = if stride == 1 && pass.kind == PoolKind::Max { 0 } else { taps / 4 };
-        let separates = taps - saves >= two_steps || !is_forward;
+        let needs_weights = !is_forward && pass.common_divisor().is_none();
+        let separates = taps - saves >= two_steps || needs_weights;
+        // Strips pay where lines would be short, or where a stride would leave their lanes idle.
+        let is_short = size[W].max(pass.reach_size(size)[W]) <= 2 * lanes;
+        let most_shuffles = match (stride, pass.indices) {
+            (1, _) => SMALL_WINDOW,
+            (_, None) => SMALL_WINDOW + 1,
+            (_, Some(_)) => MAX_SHUFFLES,
+        };
+        let shuffles = channels == 1
+            && !needs_weights
+            && (is_short || row_taps <= most_shuffles && stride <= 4 * lanes);
         let is_flat = channels <= FEW_CHANNELS && channels % lanes != 0
             || separates && (channels <= FLAT_CHANNELS || pass.indices.is_some());
         let candidates = [
             (is_large, Self::AxisByAxis),
             (is_forward && has_runs && taps == row_taps, Self::LongWindows),
+            (shuffles, Self::Strips),
             (channels <= lanes || stride == 1 && is_flat, Self::Rows),
             (separates && pass.indices.is_none(), Self::Separable),
-            (is_forward, Self::Direct),
+            (!needs_weights, Self::Direct),
         ];
         let mut suited =
             candidates.into_iter().filter(|&(suits, _)| suits).map(|(_, method)| method);
@@ -143,6 +162,11 @@ impl Method {
                     && is_thrifty(width.padded_len(size[W]), needed(W));
                 pads_little && has_lines() && can_read(W)
             }
+            Self::Strips => {
+                let fits = width.most_taps() <= MAX_SHUFFLES.min(lanes);
+                let is_plain = width.windows.dilation == 1 && pass.axis(D).most_taps() == 1;
+                pass.kernels.strips.is_some() && fits && is_plain && can_read(W)
+            }
             Self::LongWindows => can_read(W),
             Self::AxisByAxis => {
                 let cut = pass.innermost_taps();
@@ -155,7 +179,8 @@ impl Method {
 
 impl MaxGradient {
     /// For forward axes, and so many channels in a pixel.
-    pub fn choose(axes: &[Axis; 3], channels: usize, lanes: usize) -> Self {
+    pub fn choose(axes: &[Axis; 3], channels: usize, kernels: &Microkernels) -> Self {
+        let lanes = kernels.lanes;
         let [depth, height, width] = axes.map(|axis| axis.windows);
         if (height.dilation, width.dilation) != (1, 1)
             || plane(axes).saturating_mul(channels) > MAX_PLANE
@@ -174,7 +199,15 @@ impl MaxGradient {
         // The test of a column is off by up to the width for each row of a window, which must stay
         // under its unit. The first row of a window may lie in the padding.
         let span = height.kernel.saturating_mul(width.input);
-        if gather <= scatter && channels > 1 && most_taps <= MOST_TAPS && depth.dilation == 1 {
+        let has_strips =
+            kernels.strips.is_some() && channels == 1 && depth.input == 1 && depth.output == 1;
+        let is_small =
+            [height, width].iter().all(|axis| axis.kernel <= SMALL_WINDOW && axis.stride <= 2);
+        // With shorter rows, few lanes would have a window.
+        if has_strips && is_small && width.input >= 6 * width.stride * width.stride {
+            Self::GatherStrips
+        } else if gather <= scatter && channels > 1 && most_taps <= MOST_TAPS && depth.dilation == 1
+        {
             Self::Gather
         } else if height.kernel == 1
             || span <= MAX_PLANE / 2 && span as u64 * (width.input as u64) < 1 << 32

@@ -2,16 +2,18 @@
 
 use polyblas_backend::Result;
 
-use super::kernels::{Loop, Reduction, Span, Windows};
+use super::kernels::{Loop, Reduction, Span, Strip, Strips, Windows};
 use super::pass::Pass;
 use super::spans::Spans;
 use super::tensor::Stage;
 use super::tiles::{C, D, H, P, Region, W};
+use super::window::Direction;
 
 /// A kernel that takes whole windows.
 pub(super) type Kernel = unsafe fn(&Windows<'_>) -> bool;
 
-/// Computes a tile, and returns whether it is right. A backward pass is summed without its divisors.
+/// Computes a tile, and returns whether it is right. The gradient of an average must have a
+/// [common divisor](Pass::common_divisor).
 ///
 /// # Safety
 /// As for a pass. Its operands must be scalars, and as dense as the kernel needs.
@@ -20,15 +22,37 @@ pub(super) unsafe fn run(
     tile: &Region,
     reduction: Reduction,
     kernel: Kernel,
+    has_strips: bool,
 ) -> Result<bool> {
-    let len = tile.size[D] + tile.size[H] + tile.size[W];
-    let (_stage, [table]) = Stage::new([Stage::table::<Span>(len)])?;
-    // SAFETY: a span is only numbers. These spans are those of the tile's taps in x.
+    let [_, slices, rows, cols, _] = tile.size;
+    let strips = Stage::table::<Strip>(if has_strips { cols } else { 0 });
+    let (_stage, [table, room]) = Stage::new([Stage::table::<Span>(slices + rows + cols), strips])?;
+    let mut pass = *pass;
+    if has_strips {
+        // A single column is dense with any stride, but strips count in elements.
+        let (x, first) = (&mut pass.x, pass.axes[W - D].reach(tile.range(W)).start);
+        (x.origin, x.strides[W]) = (x.address(x.step(W, first).wrapping_sub_unsigned(first)), 1);
+    }
+    // SAFETY: spans and strips are only numbers. These are those of the tile's taps in x.
     unsafe {
-        let mut free = table.table(len);
-        let spans = [D, H, W]
-            .map(|axis| Spans::new(&mut free, pass, axis, tile.range(axis), pass.x.strides[axis]));
-        Ok(reduce(pass, tile, reduction, kernel, &spans))
+        let mut free = table.table(slices + rows + cols);
+        let mut along =
+            |axis| Spans::new(&mut free, &pass, axis, tile.range(axis), pass.x.strides[axis]);
+        let (mut spans, mut strips) = ([along(D), along(H), along(W)], Strips::default());
+        if pass.direction() == Direction::Backward {
+            spans[0].scale(1.0 / pass.common_divisor().unwrap_or(1.0));
+        }
+        if has_strips {
+            let (cols, index_step) = (spans[2].of(tile.range(W)), spans[2].index_step);
+            strips = Strips::new(
+                room.table(cols.len()),
+                cols,
+                index_step,
+                reduction,
+                pass.kernels.lanes,
+            );
+        }
+        Ok(reduce(&pass, tile, reduction, kernel, &spans, strips))
     }
 }
 
@@ -39,6 +63,7 @@ pub(super) unsafe fn reduce(
     reduction: Reduction,
     kernel: Kernel,
     [depth, height, width]: &[Spans<'_>; 3],
+    strips: Strips<'_>,
 ) -> bool {
     let (mut at, x, strides) = (region.start, &pass.x, &pass.y.strides);
     let planes = Loop { count: region.size[P], from: x.strides[P], to: strides[P] };
@@ -76,6 +101,7 @@ pub(super) unsafe fn reduce(
             steps: [depth.step, height.step, width.step],
             index_steps: [depth.index_step, height.index_step, width.index_step],
             channels,
+            strips,
         };
         // SAFETY: the spans are those of one slice of the region.
         unsafe { kernel(&job) }

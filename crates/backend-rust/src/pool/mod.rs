@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
                 } else {
                     Winners::Indices(saved)
                 };
-                let method = MaxGradient::choose(&axes, view.inputs()[C], kernels.lanes);
+                let method = MaxGradient::choose(&axes, view.inputs()[C], kernels);
                 Work::Unpool(Unpool { kernels, method, axes, winners, dy: x, dx: y })
             }
             (true, PoolKind::Max, None) => {
@@ -224,6 +224,9 @@ mod tests {
                 false
             };
             let _ran_nothing = Suite::new().level(Level::Light).only(note).run(&backend);
+            let mut all = all.clone();
+            // Arrays have no fast shuffle.
+            all.retain(|name| isa != Isa::Portable || !name.ends_with("strips"));
             assert_eq!(reached.into_inner(), all, "on {isa}");
         }
     }

@@ -84,6 +84,17 @@ impl Pass {
         if self.kind == PoolKind::Max { 1.0 } else { 1.0 / self.divisor(axis, window) }
     }
 
+    /// The divisor that all windows share, if they do.
+    pub fn common_divisor(&self) -> Option<f64> {
+        (D..=W).try_fold(1.0, |product, axis| {
+            let windows = &self.axis(axis).windows;
+            // Only the windows at the ends can lack taps.
+            let is_whole = |window| self.divisor(axis, window) == windows.kernel as f64;
+            (windows.output == 1 || is_whole(0) && is_whole(windows.output - 1))
+                .then(|| product * self.divisor(axis, 0))
+        })
+    }
+
     /// A box that holds the inputs of a region of outputs.
     pub fn reach(&self, outputs: &Region) -> Region {
         (D..=W).fold(*outputs, |reach, axis| {

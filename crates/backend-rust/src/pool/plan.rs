@@ -62,7 +62,11 @@ impl Plan {
         let (lanes, is_vector) = (pass.kernels.lanes, method != Method::Scalar);
         let has_lines = matches!(method, Method::Separable | Method::Rows);
         // From which axis inwards the kernel needs memory to be dense.
-        let dense = if matches!(method, Method::Rows | Method::LongWindows) { W } else { C };
+        let dense = if matches!(method, Method::Rows | Method::Strips | Method::LongWindows) {
+            W
+        } else {
+            C
+        };
         let is_unlike = pass.indices.is_some_and(|indices| !indices.is_like(&pass.y, size));
         let copies_y = is_vector && (is_unlike || !pass.is_usable(&pass.y, dense, size));
         let copies_x = is_vector && !pass.is_usable(&pass.x, dense, pass.reach_size(size));
@@ -81,6 +85,8 @@ impl Plan {
         for axis in (D..=W).filter(|&axis| axis != W || method != Method::Rows) {
             tile[axis] = tile[axis].min(MAX_SPANS);
         }
+        // Each strip may pass over the whole tile.
+        let share = if method == Method::Strips { share.min(2 * L2_BYTES) } else { share };
         let steps = match depth.max(height) > 1 {
             true => [(P, 1), (C, channels), (D, depth), (H, height), (W, row)],
             false => [(P, 1), (D, depth), (H, height), (W, row), (C, 2 * channels)],
@@ -142,9 +148,18 @@ impl Plan {
             let is_right = match self.method {
                 Method::Separable if !is_arg => separable::by_channels(pass, tile, reduction)?,
                 Method::Direct | Method::Separable => {
-                    direct::run(pass, tile, reduction, kernels.channels)?
+                    direct::run(pass, tile, reduction, kernels.channels, false)?
                 }
-                Method::LongWindows => direct::run(pass, tile, reduction, kernels.long_windows)?,
+                Method::LongWindows => {
+                    direct::run(pass, tile, reduction, kernels.long_windows, false)?
+                }
+                Method::Strips => direct::run(
+                    pass,
+                    tile,
+                    reduction,
+                    kernels.strips.unwrap_or(kernels.channels),
+                    true,
+                )?,
                 Method::Rows => separable::by_pixels(pass, tile, reduction)?,
                 Method::Scalar | Method::AxisByAxis => {
                     scalar::run(pass, tile);

@@ -10,7 +10,7 @@ use polyblas_backend::Result;
 use polyblas_backend::exhaustive::DType;
 
 use super::direct;
-use super::kernels::{Across, Down, Lanes, Loop, Reduction, Span, Spread};
+use super::kernels::{Across, Down, Lanes, Loop, Reduction, Span, Spread, Strips};
 use super::pass::Pass;
 use super::spans::Spans;
 use super::tensor::{Stage, Tensor};
@@ -49,7 +49,14 @@ pub(super) unsafe fn by_channels(pass: &Pass, tile: &Region, reduction: Reductio
             let start = batch.with(W, lines.reach.range(W)).start;
             along.x = lines.values.laid_out(strides, start, 0);
             lines.fill(&batch)
-                && direct::reduce(&along, &batch, reduction, pass.kernels.channels, &spans)
+                && direct::reduce(
+                    &along,
+                    &batch,
+                    reduction,
+                    pass.kernels.channels,
+                    &spans,
+                    Strips::default(),
+                )
         }))
     }
 }

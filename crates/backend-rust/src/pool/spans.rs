@@ -13,7 +13,7 @@ pub(super) const MAX_SPANS: usize = 1024;
 /// The spans of some neighbouring outputs.
 pub(super) struct Spans<'a> {
     first: usize,
-    spans: &'a [Span],
+    spans: &'a mut [Span],
     /// From one tap to the next.
     pub step: isize,
     pub index_step: i32,
@@ -53,8 +53,13 @@ impl<'a> Spans<'a> {
         }
     }
 
+    /// Gives them all this scale.
+    pub fn scale(&mut self, scale: f64) {
+        self.spans.iter_mut().for_each(|span| (span.single, span.double) = (scale as f32, scale));
+    }
+
     #[inline]
-    pub fn of(&self, outputs: Range<usize>) -> &'a [Span] {
+    pub fn of(&self, outputs: Range<usize>) -> &[Span] {
         &self.spans[outputs.start - self.first..outputs.end - self.first]
     }
 }

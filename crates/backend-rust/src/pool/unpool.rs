@@ -8,6 +8,7 @@ use super::choice::MaxGradient;
 use super::kernels::{Microkernels, Reduction};
 use super::pass::Pass;
 use super::scatter::Sums;
+use super::spans::MAX_SPANS;
 use super::tensor::{Stage, Tensor, size_of_type};
 use super::tiles::{
     BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, W, shrink, volume,
@@ -49,7 +50,7 @@ impl Unpool {
     pub unsafe fn run(&self, size: Point, workers: &Workers) -> Result<()> {
         let share = (self.bytes(size) / TILES).max(L2_BYTES / 4);
         let (tile, is_in_place) = match self.method {
-            MaxGradient::Gather => self.gather_tile(size, share),
+            MaxGradient::Gather | MaxGradient::GatherStrips => self.gather_tile(size, share),
             MaxGradient::Scatter | MaxGradient::ScalarScatter => self.scatter_tile(size, share),
         };
         // Where scratch has cut tiles smaller than the windows, each window would be searched once for each tile. If they are
@@ -110,13 +111,19 @@ impl Unpool {
         };
         let [depth, height, width] = axes.map(|axis| axis.least_tile().max(4));
         let steps = [(P, 1), (D, depth), (H, height), (W, width), (C, 4 * CHANNEL_RUN)];
+        let mut size = size;
+        size[W] = size[W].min(MAX_SPANS);
         let tile = shrink(size, &steps, &|tile| {
             windows(tile) <= GATHERED && self.bytes(tile) <= share.min(SCRATCH_BYTES)
         });
         let tile = shrink(tile, &[(D, 1), (H, 1), (W, 1)], &|tile| {
             windows(tile) <= SCRATCH_BYTES / 8 && self.bytes(tile) <= SCRATCH_BYTES
         });
-        (tile, self.dx.dtype == self.kernels.scalar && self.dx.is_dense(C, tile))
+        (
+            tile,
+            self.dx.dtype == self.kernels.scalar
+                && self.dx.is_dense(if self.method == MaxGradient::Gather { C } else { W }, tile),
+        )
     }
 
     fn bytes(&self, size: Point) -> usize {
@@ -133,7 +140,7 @@ impl Unpool {
     /// For a value and an index of so many windows.
     fn room_for(&self, size: Point) -> [(DType, usize); 2] {
         let index = match self.method {
-            MaxGradient::Gather | MaxGradient::Scatter => DType::I32,
+            MaxGradient::Gather | MaxGradient::GatherStrips | MaxGradient::Scatter => DType::I32,
             MaxGradient::ScalarScatter => DType::I64,
         };
         [(self.kernels.scalar, volume(size)), (index, volume(size))]
@@ -159,7 +166,7 @@ impl Unpool {
         // SAFETY: dx holds the tile as scalars, as densely as the method needs.
         unsafe {
             match self.method {
-                MaxGradient::Gather => self.gather(dx, tile)?,
+                MaxGradient::Gather | MaxGradient::GatherStrips => self.gather(dx, tile)?,
                 MaxGradient::Scatter | MaxGradient::ScalarScatter => self.scatter(dx, tile)?,
             }
             if !is_in_place {
@@ -178,7 +185,15 @@ impl Unpool {
             let pass =
                 Pass::new(self.kernels, PoolKind::Max, self.axes.map(Axis::backward), dy, dx);
             let pass = Pass { indices: Some(indices), ..pass };
-            direct::run(&pass, tile, Reduction::Sum, self.kernels.gather).map(drop)
+            let strips = self.kernels.strips.filter(|_| self.method == MaxGradient::GatherStrips);
+            direct::run(
+                &pass,
+                tile,
+                Reduction::Route,
+                strips.unwrap_or(self.kernels.channels),
+                strips.is_some(),
+            )
+            .map(drop)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reduces along padded lines in scratch, with vectors that span pixels.
 
-use super::reduction::{Indices, Loop, Reduction, Winner, fold, join};
+use super::reduction::{Indices, Loop, Reduction, Winner, fold};
 use crate::simd::lanes::{IOTA, PoolVector};
 use crate::simd::{MAX_LANES, opaque, opaque_offset, prefetch_l2};
 
@@ -74,7 +74,7 @@ pub(super) unsafe fn run<V: PoolVector>(job: &Across<'_>) {
             (Lanes::Spread { .. }, _) => {
                 unrolled!(K = taps, 4, [1 2 3 4] else 0 => enter!(spread::<V, K>(*job)))
             }
-            (_, Reduction::Sum) => {
+            (_, Reduction::Sum | Reduction::Route) => {
                 unrolled!(K = taps, 8, [2 3 4 5 6 7 8] else 0 => enter!(pick::<V, K, false, false>(*job)))
             }
             (_, Reduction::Max) => {
@@ -99,17 +99,7 @@ impl Across<'_> {
         let len =
             if K > 0 || self.exact_from.is_none() { V::LANES } else { V::LANES.min(self.len - at) };
         // SAFETY: the caller may write the row, and past it unless it is exact.
-        unsafe {
-            let y = self.y.cast::<V::Scalar>().offset(row).add(at);
-            if len == V::LANES {
-                best.value.store(y)
-            } else {
-                best.value.store_tail(y, V::tail(len))
-            }
-            if ARG {
-                self.indices.store(row + at as isize, best.index, len);
-            }
-        }
+        unsafe { best.store::<ARG>(self.y, self.indices, row + at as isize, len) }
     }
 
     /// The tap so many steps from this offset.
@@ -130,10 +120,6 @@ impl Across<'_> {
 #[inline(always)]
 unsafe fn pick<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool>(job: Across<'_>) {
     let Lanes::Picked { order, apart, together } = job.lanes else { return };
-    let both = inline!(|a: Winner<V>, b: Winner<V>| match ARG {
-        true => a.merge(b),
-        false => Winner { value: join::<V, MAX>(a.value, b.value), ..a },
-    });
     // SAFETY: each vector starts in a line, in the scales and in a row.
     unsafe {
         let (order, mut ahead) = (V::order(order), job.ahead.0);
@@ -150,7 +136,7 @@ unsafe fn pick<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool>(
                     taken += 1;
                     job.tap::<V, ARG>(from, taken - 1)
                 });
-                let mut best = fold::<K, _>(job.taps, next, both);
+                let mut best = fold::<K, _>(job.taps, next, Winner::merge_as::<MAX, ARG>);
                 if K > 0 || apart != together {
                     best = best.permute(order);
                 }

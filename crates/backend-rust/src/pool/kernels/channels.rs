@@ -1,8 +1,12 @@
 //! Reduces whole windows of any shape, a few vectors of channels at a time.
 
 use super::reduction::{Indices, Loop, Reduction, Span, Watch, Winner, identity, join};
+use super::strips::Strips;
 use crate::simd::lanes::PoolVector;
-use crate::simd::opaque;
+use crate::simd::{opaque, prefetch};
+
+/// How far ahead of its stores y is prefetched, in bytes.
+const Y_AHEAD: usize = 1024;
 
 /// One slice of outputs in each of some planes.
 #[derive(Clone, Copy)]
@@ -21,6 +25,8 @@ pub(in crate::pool) struct Windows<'a> {
     pub steps: [isize; 3],
     pub index_steps: [i32; 3],
     pub channels: usize,
+    /// For the kernel that needs them.
+    pub strips: Strips<'a>,
 }
 
 /// One of [`Windows`].
@@ -35,6 +41,14 @@ pub(super) struct Window<V: PoolVector> {
 }
 
 impl Windows<'_> {
+    /// The saved index of a tap, for [`Reduction::Route`].
+    #[inline(always)]
+    pub(super) fn saved<S>(&self, tap: *const S) -> *const i32 {
+        let Indices::I32(first) = self.indices else { return std::ptr::null() };
+        let bytes = tap.addr().wrapping_sub(self.x.addr()) as isize;
+        first.wrapping_byte_offset(bytes >> (size_of::<S>() / 8))
+    }
+
     /// Visits the windows in the order of memory.
     #[inline(always)]
     pub(super) unsafe fn for_each<V: PoolVector>(&self, mut visit: impl FnMut(Window<V>)) {
@@ -70,15 +84,14 @@ pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
             Reduction::Sum => blocked::<V, false, false>(job),
             Reduction::Max => blocked::<V, true, false>(job),
             Reduction::ArgMax => blocked::<V, true, true>(job),
+            Reduction::Route => blocked::<V, false, true>(job),
         }
     }
 }
 
 /// Four vectors hide the latency of an addition. The last block overlaps the one before, so three
 /// are faster where they repeat less.
-pub(super) unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(
-    job: &Windows<'_>,
-) -> bool {
+unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(job: &Windows<'_>) -> bool {
     let block = match job.channels.div_ceil(V::LANES) {
         5 | 6 | 9 | 13..=15 | 17 | 18 => 3,
         vectors => vectors.min(4),
@@ -95,14 +108,12 @@ pub(super) unsafe fn blocked<V: PoolVector, const MAX: bool, const ARG: bool>(
 /// A max or else a sum, in blocks of `N` vectors. The channels fill more than `N` − 1 vectors, and
 /// at most one if `N` is 1.
 ///
-/// With `ARG`, a max stores its indices. A sum then reads `i32` indices in scratch, at the offsets
-/// of x, and takes only the taps whose index is the window's.
+/// With `ARG`, a max stores its indices. A sum is then a [`Reduction::Route`].
 #[inline(always)]
 unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool>(
     job: &Windows<'_>,
 ) -> bool {
     let job @ Windows { steps, index_steps, indices, channels, .. } = *job;
-    let saved = if let Indices::I32(saved) = indices { saved } else { std::ptr::null_mut() };
     // The last block ends with the channels, and so does the last vector of an only block.
     let last_block = channels.saturating_sub(N * V::LANES);
     let last_vector = (channels - last_block).saturating_sub(V::LANES);
@@ -112,8 +123,7 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
     unsafe {
         let (tail, mut watch) = (V::tail(channels.min(V::LANES)), Watch::<V>::new());
         let mut take = inline!(|best: &mut [Winner<V>; N], tap: *const V::Scalar, index: V| {
-            let (mut sum, offset) = (index, tap.addr().wrapping_sub(job.x.addr()) as isize);
-            let saved = saved.wrapping_byte_offset(offset >> (size_of::<V::Scalar>() / 8));
+            let (mut sum, saved) = (index, job.saved(tap));
             for vector in 0..N {
                 let value =
                     if N == 1 { V::load_tail(tap, tail) } else { V::load(tap.add(start(vector))) };
@@ -170,6 +180,7 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
                         (best[vector], window.at + (block + start(vector)) as isize);
                     let value = if MAX || ARG { value } else { value.mul(window.scale) };
                     let y = job.y.cast::<V::Scalar>().offset(at);
+                    prefetch(y.wrapping_byte_add(Y_AHEAD));
                     if N == 1 {
                         value.store_tail(y, tail)
                     } else {

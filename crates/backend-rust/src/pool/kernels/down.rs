@@ -40,8 +40,12 @@ pub(super) unsafe fn run<V: PoolVector>(job: &Down<'_>) -> bool {
     // SAFETY: each kernel has the conditions of this function.
     unsafe {
         match (job.reduction, job.weights) {
-            (Reduction::Sum, None) => enter!(reduce::<V, false, false, false>(*job)),
-            (Reduction::Sum, Some(_)) => enter!(reduce::<V, false, false, true>(*job)),
+            (Reduction::Sum | Reduction::Route, None) => {
+                enter!(reduce::<V, false, false, false>(*job))
+            }
+            (Reduction::Sum | Reduction::Route, Some(_)) => {
+                enter!(reduce::<V, false, false, true>(*job))
+            }
             (Reduction::Max, _) => enter!(reduce::<V, true, false, false>(*job)),
             (Reduction::ArgMax, _) => enter!(reduce::<V, true, true, false>(*job)),
         }
@@ -61,7 +65,7 @@ unsafe fn reduce<V: PoolVector, const MAX: bool, const ARG: bool, const WEIGHTED
             let (to, at) = (at.to, &mut at);
             while let Some(row) = at.rows.first() {
                 let taps = if job.resumes { 0 } else { row.taps };
-                unrolled!(K = taps, if ARG || WEIGHTED { 4 } else { 8 }, [1 2 3 4 5 6 7 8] else 0 => match is_masked {
+                unrolled!(K = taps, if ARG { 4 } else { 8 }, [1 2 3 4 5 6 7 8] else 0 => match is_masked {
                     true => rows::<V, K, MAX, ARG, WEIGHTED, true>(&job, at, &mut watch),
                     false => rows::<V, K, MAX, ARG, WEIGHTED, false>(&job, at, &mut watch),
                 });
@@ -111,7 +115,6 @@ unsafe fn rows<
                 let real = if MASKED && K > 0 { len } else { V::LANES.min(len - at) };
                 let x = opaque(cursor.x.wrapping_offset(row.offset).wrapping_add(at));
                 let (tail, mut taken) = (V::tail(real), 0);
-                // In place of an index, a plain max carries the sum of its taps, to find a NaN.
                 let next = inline!(|| {
                     let (x, index) =
                         (x.offset(taken * step), (taken as i32).wrapping_mul(index_step));
@@ -121,18 +124,11 @@ unsafe fn rows<
                             .mul(V::splat(*weights.wrapping_offset((row.index + index) as isize)));
                     }
                     taken += 1;
-                    Winner { value, index: if ARG { V::splat_int(index) } else { value } }
-                });
-                let both = inline!(|a: Winner<V>, b: Winner<V>| match ARG {
-                    true => a.then(b),
-                    false => Winner {
-                        value: join::<V, MAX>(a.value, b.value),
-                        index: a.index.add(b.index)
-                    },
+                    Winner::tap::<ARG>(value, index)
                 });
                 let mut best = match WEIGHTED && row.taps == 0 {
                     true => Winner { value: V::zero(), index: scale },
-                    false => fold::<K, _>(row.taps, next, both),
+                    false => fold::<K, _>(row.taps, next, Winner::join::<MAX, ARG>),
                 };
                 let (to, column) = (cursor.to + at as isize, cursor.column + at);
                 let (line, ranks) =

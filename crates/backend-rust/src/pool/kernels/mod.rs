@@ -51,6 +51,7 @@ mod down;
 mod long;
 mod reduction;
 mod scatter;
+mod strips;
 
 use polyblas_backend::Value;
 use polyblas_backend::exhaustive::DType;
@@ -60,6 +61,7 @@ pub(super) use self::channels::Windows;
 pub(super) use self::down::Down;
 pub(super) use self::reduction::{Indices, Loop, Reduction, Span};
 pub(super) use self::scatter::Scatter;
+pub(super) use self::strips::{MAX_SHUFFLES, Strip, Strips};
 use super::copy::copy;
 use super::tensor::Tensor;
 use super::tiles::Region;
@@ -72,8 +74,9 @@ pub(super) struct Microkernels {
     pub lanes: usize,
     pub copy: unsafe fn(&Tensor, &Tensor, &Region),
     pub channels: unsafe fn(&Windows<'_>) -> bool,
-    pub gather: unsafe fn(&Windows<'_>) -> bool,
     pub long_windows: unsafe fn(&Windows<'_>) -> bool,
+    /// Only vectors that shuffle fast have it.
+    pub strips: Option<unsafe fn(&Windows<'_>) -> bool>,
     pub down: unsafe fn(&Down<'_>) -> bool,
     pub across: unsafe fn(&Across<'_>),
     pub scatter: unsafe fn(&Scatter<'_>, &mut [u32]),
@@ -87,8 +90,8 @@ impl Microkernels {
                 lanes: V::LANES,
                 copy: copy::<V>,
                 channels: channels::run::<V>,
-                gather: channels::blocked::<V, false, true>,
                 long_windows: long::run::<V>,
+                strips: if V::UNROLLS { Some(strips::run::<V>) } else { None },
                 down: down::run::<V>,
                 across: across::run::<V>,
                 scatter: scatter::run::<V>,

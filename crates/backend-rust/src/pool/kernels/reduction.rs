@@ -15,6 +15,9 @@ pub(in crate::pool) enum Reduction {
     Max,
     /// A max that is always right, with its index.
     ArgMax,
+    /// The gradient of a max: a sum of the taps whose saved index is the output's own. Those are
+    /// `i32` in scratch, at the offsets of x.
+    Route,
 }
 
 /// A loop, and how far each turn moves in the source and in the target.
@@ -74,30 +77,32 @@ impl Indices {
     /// Stores the first `len` lanes.
     #[inline(always)]
     pub(super) unsafe fn store<V: PoolVector>(self, at: isize, indices: V, len: usize) {
+        let mut wide = MaybeUninit::<[i64; MAX_LANES]>::uninit();
+        let (wide, is_narrow) =
+            (wide.as_mut_ptr().cast::<V::Scalar>(), size_of::<V::Scalar>() == 4);
         // SAFETY: the caller may write `len` indices at this offset; the array has all the lanes.
         unsafe {
             match self {
                 Self::Nowhere => {}
-                Self::I32(to) if len == V::LANES => indices.store_ints(to.offset(at)),
-                Self::I64(to) if len == V::LANES => indices.store_longs(to.offset(at)),
-                Self::I32(_) | Self::I64(_) => {
-                    let mut lanes = MaybeUninit::<[i32; MAX_LANES]>::uninit();
-                    indices.store_ints(lanes.as_mut_ptr().cast());
-                    self.store_each(at, std::slice::from_raw_parts(lanes.as_ptr().cast(), len));
+                Self::I32(to) if len >= V::LANES => indices.store_ints(to.offset(at)),
+                Self::I64(to) if len >= V::LANES => indices.store_longs(to.offset(at)),
+                Self::I32(to) if is_narrow => {
+                    indices.store_tail(to.offset(at).cast(), V::tail(len))
                 }
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn store_each(self, first: isize, indices: &[i32]) {
-        for (at, &index) in (first..).zip(indices) {
-            // SAFETY: the caller may write so many indices from the first offset on.
-            unsafe {
-                match self {
-                    Self::Nowhere => {}
-                    Self::I32(to) => *to.offset(at) = index,
-                    Self::I64(to) => *to.offset(at) = index.into(),
+                Self::I64(to) if !is_narrow => {
+                    indices.store_tail(to.offset(at).cast(), V::tail(len))
+                }
+                Self::I32(to) => {
+                    indices.store_ints(wide.cast());
+                    to.offset(at).copy_from_nonoverlapping(wide.cast(), len);
+                }
+                Self::I64(to) => {
+                    indices.store_longs(wide.cast());
+                    for start in [0, V::LANES].into_iter().filter(|&start| start < 2 * len) {
+                        let tail = V::tail(V::LANES.min(2 * len - start));
+                        V::load(wide.add(start))
+                            .store_tail(to.offset(at).cast::<V::Scalar>().add(start), tail);
+                    }
                 }
             }
         }
@@ -144,6 +149,43 @@ pub(super) struct Winner<V> {
 }
 
 impl<V: PoolVector> Winner<V> {
+    /// In place of an index, a plain max carries the sum of its taps, for a [`Watch`].
+    #[inline(always)]
+    pub fn tap<const ARG: bool>(value: V, index: i32) -> Self {
+        // SAFETY: holding a vector proves the instruction set.
+        Self { value, index: if ARG { unsafe { V::splat_int(index) } } else { value } }
+    }
+
+    /// Joins a later [tap](Self::tap): a max, with indices if `ARG`, or else a sum.
+    #[inline(always)]
+    pub fn join<const MAX: bool, const ARG: bool>(self, later: Self) -> Self {
+        let value = join::<V, MAX>(self.value, later.value);
+        if ARG { self.then(later) } else { Self { value, index: self.index.add(later.index) } }
+    }
+
+    /// Stores at most `len` values at an offset, and their indices if `ARG`.
+    #[inline(always)]
+    pub unsafe fn store<const ARG: bool>(
+        self,
+        y: *mut u8,
+        indices: Indices,
+        at: isize,
+        len: usize,
+    ) {
+        // SAFETY: the caller may write so many.
+        unsafe {
+            let y = y.cast::<V::Scalar>().offset(at);
+            if len >= V::LANES {
+                self.value.store(y)
+            } else {
+                self.value.store_tail(y, V::tail(len))
+            }
+            if ARG {
+                indices.store(at, self.index, len);
+            }
+        }
+    }
+
     /// It loses to any tap in [`Self::merge`].
     #[inline(always)]
     pub unsafe fn padding() -> Self {
@@ -180,6 +222,16 @@ impl<V: PoolVector> Winner<V> {
     pub fn merge(self, other: Self) -> Self {
         let ranks_first = other.value.not_less(self.value).and(other.index.less_ints(self.index));
         other.select(other.value.greater(self.value).or(ranks_first), self)
+    }
+
+    /// As [`Self::merge`] if both `MAX` and `ARG`. Otherwise it joins the values.
+    #[inline(always)]
+    pub fn merge_as<const MAX: bool, const ARG: bool>(self, other: Self) -> Self {
+        if MAX && ARG {
+            self.merge(other)
+        } else {
+            Self { value: join::<V, MAX>(self.value, other.value), ..self }
+        }
     }
 }
 

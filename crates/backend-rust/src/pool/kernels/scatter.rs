@@ -49,7 +49,7 @@ pub(super) unsafe fn run<V: PoolVector>(job: &Scatter<'_>, offsets: &mut [u32]) 
             Indices::Nowhere => return,
         }
         enter!(check(*job, offsets));
-        add::<V::Scalar>(offsets, job.dy.cast(), job.dx.cast());
+        add::<V::Scalar>(offsets, job.dy.cast(), job.dx.cast(), job.indices);
     }
 }
 
@@ -79,17 +79,25 @@ fn check(job: Scatter<'_>, offsets: &mut [u32]) {
 }
 
 #[inline(never)]
-unsafe fn add<S: Scalar>(offsets: &[u32], dy: *const S, dx: *mut S) {
+unsafe fn add<S: Scalar>(offsets: &[u32], dy: *const S, dx: *mut S, indices: Indices) {
     let add = |at: usize, offset: u32| {
         if offset != u32::MAX {
             // SAFETY: there is a gradient for each offset, and `check` has left only those in dx.
             unsafe { *dx.add(offset as usize) += *dy.add(at) };
         }
     };
+    // The next block is prefetched meanwhile.
+    let (first, size) = match indices {
+        Indices::I32(first) => (first.cast::<u8>(), 4),
+        Indices::I64(first) => (first.cast(), 8),
+        Indices::Nowhere => return,
+    };
+    let next = first.wrapping_add(offsets.len() * size);
     let (groups, rest) = offsets.as_chunks::<GROUP>();
     // A load may have to wait until earlier stores know their addresses, so a group's are read first.
     for (at, &group) in (0..).step_by(GROUP).zip(groups) {
         prefetch(dy.wrapping_add(at + offsets.len()));
+        prefetch(next.wrapping_add(at * size));
         (0..GROUP).for_each(|lane| add(at + lane, group[lane]));
     }
     (groups.len() * GROUP..).zip(rest).for_each(|(at, &offset)| add(at, offset));

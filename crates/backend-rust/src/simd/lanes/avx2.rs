@@ -28,6 +28,10 @@ impl PoolVector for F32 {
         fn select(self, mask: __m256, other: Self) -> Self = Self(_mm256_blendv_ps(other.0, self.0, mask));
         unsafe fn order(lanes: &[i32; MAX_LANES]) -> __m256i = _mm256_loadu_si256(lanes.as_ptr().cast());
         fn permute(self, order: __m256i) -> Self = Self(_mm256_permutevar8x32_ps(self.0, order));
+        fn shuffle(self, high: Option<Self>, lanes: Self) -> Self = {
+            let (low, is_high) = (self.permute(ps_int(lanes.0)), int_ps(_mm256_slli_epi32::<28>(ps_int(lanes.0))));
+            if let Some(high) = high { high.permute(ps_int(lanes.0)).select(is_high, low) } else { low }
+        };
         unsafe fn load_ints(from: *const i32) -> Self = Self(_mm256_loadu_ps(from.cast()));
         unsafe fn store_ints(self, to: *mut i32) = _mm256_storeu_ps(to.cast(), self.0);
         unsafe fn store_longs(self, to: *mut i64) = {

@@ -40,6 +40,10 @@ impl PoolVector for F32 {
         fn select(self, mask: Self::Mask, other: Self) -> Self = Self(_mm512_mask_blend_ps(mask.0, other.0, self.0));
         unsafe fn order(lanes: &[i32; MAX_LANES]) -> __m512i = _mm512_loadu_epi32(lanes.as_ptr());
         fn permute(self, order: __m512i) -> Self = Self(_mm512_permutexvar_ps(order, self.0));
+        fn shuffle(self, high: Option<Self>, lanes: Self) -> Self = match high {
+            Some(high) => Self(_mm512_permutex2var_ps(self.0, ps_int(lanes.0), high.0)),
+            None => self.permute(ps_int(lanes.0)),
+        };
         unsafe fn load_ints(from: *const i32) -> Self = Self(_mm512_loadu_ps(from.cast()));
         unsafe fn store_ints(self, to: *mut i32) = _mm512_storeu_ps(to.cast(), self.0);
         unsafe fn store_longs(self, to: *mut i64) = {

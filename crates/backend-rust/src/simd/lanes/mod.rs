@@ -41,6 +41,20 @@ pub(crate) trait PoolVector: Vector {
     unsafe fn order(lanes: &[i32; MAX_LANES]) -> Self::Order;
     fn permute(self, order: Self::Order) -> Self;
 
+    /// The lanes that the integers of `lanes` number, among those of `self` and then of `high`. Any
+    /// other number gives anything. It is fast only if the type [unrolls](Self::UNROLLS).
+    #[inline(always)]
+    fn shuffle(self, high: Option<Self>, lanes: Self) -> Self {
+        let mut order = [0; MAX_LANES];
+        // SAFETY: holding a vector proves the instruction set, and the array has all the lanes.
+        unsafe {
+            lanes.store_ints(order.as_mut_ptr());
+            let order = Self::order(&order.map(|lane| lane & (Self::LANES as i32 - 1)));
+            let is_low = lanes.less_ints(Self::splat_int(Self::LANES as i32));
+            self.permute(order).select(is_low, high.unwrap_or(self).permute(order))
+        }
+    }
+
     unsafe fn load_ints(from: *const i32) -> Self;
     /// Stores integers that fit.
     unsafe fn store_ints(self, to: *mut i32);

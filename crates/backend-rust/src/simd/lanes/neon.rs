@@ -39,6 +39,10 @@ impl PoolVector for F32 {
         fn select(self, mask: uint32x4_t, other: Self) -> Self = Self(vbslq_f32(mask, self.0, other.0));
         unsafe fn order(lanes: &[i32; MAX_LANES]) -> uint8x16_t = bytes_of(vld1q_s32(lanes.as_ptr()));
         fn permute(self, order: uint8x16_t) -> Self = Self(vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(self.0), order)));
+        fn shuffle(self, high: Option<Self>, lanes: Self) -> Self = {
+            let table = uint8x16x2_t(vreinterpretq_u8_f32(self.0), vreinterpretq_u8_f32(high.unwrap_or(self).0));
+            Self(vreinterpretq_f32_u8(vqtbl2q_u8(table, bytes_of(f32_int(lanes.0)))))
+        };
         unsafe fn load_ints(from: *const i32) -> Self = Self(int_f32(vld1q_s32(from)));
         unsafe fn store_ints(self, to: *mut i32) = vst1q_s32(to, f32_int(self.0));
         unsafe fn store_longs(self, to: *mut i64) = {

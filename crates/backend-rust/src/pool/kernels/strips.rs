@@ -1,0 +1,248 @@
+//! Reduces small windows of one channel in registers: down one or two vectors of each row, and
+//! then across their lanes, by a shuffle for each tap.
+
+use super::channels::Windows;
+use super::reduction::{Indices, Reduction, Span, Watch, Winner, fold};
+use crate::simd::lanes::{IOTA, Mask, PoolVector};
+use crate::simd::{MAX_LANES, opaque};
+
+/// The most taps along a row.
+pub(in crate::pool) const MAX_SHUFFLES: usize = 8;
+
+/// The outputs of a row that one vector holds.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(in crate::pool) struct Strip {
+    /// For each tap, the lane of the sources that each output takes. An output with fewer taps takes
+    /// its last again, or in a sum a negative lane.
+    orders: [[i32; MAX_LANES]; MAX_SHUFFLES],
+    /// Of each output of a sum.
+    scales: [f32; MAX_LANES],
+    /// The index of each lane of the sources, for an arg max. For its gradient, of each output.
+    columns: [[i32; MAX_LANES]; 2],
+    /// The offset of the first source in a row of x, and of the outputs in a row of y.
+    from: isize,
+    to: isize,
+    /// The lanes that it may store: it may spill into the next strips.
+    room: usize,
+}
+
+/// How the rows of [`Windows`] are cut.
+#[derive(Clone, Copy, Default)]
+pub(in crate::pool) struct Strips<'a> {
+    strips: &'a [Strip],
+    taps: usize,
+    /// The lanes of the first source, and how far on the second is: 0 if there is none.
+    len: usize,
+    second: isize,
+}
+
+impl<'a> Strips<'a> {
+    /// Rows must be dense, and a window's taps neighbours that fit a vector. `room` has a strip for
+    /// each column.
+    pub fn new(
+        room: &'a mut [Strip],
+        cols: &[Span],
+        index_step: i32,
+        reduction: Reduction,
+        lanes: usize,
+    ) -> Self {
+        let end = |col: &Span| col.offset + col.taps as isize;
+        let row = cols[0].offset..end(&cols[cols.len() - 1]);
+        let taps = cols.iter().fold(1, |most, col| col.taps.max(most));
+        // One source is enough for a short row, or if it fills most of a vector with outputs.
+        let fills = 4 * cols.len() >= 3 * row.len() && 4 * (taps - 1) <= lanes
+            || reduction == Reduction::Route;
+        let second = if fills { 0 } else { row.len().saturating_sub(lanes).min(lanes) as isize };
+        let (width, mut rest, mut count) = (lanes as isize + second, cols, 0);
+        while let Some(first) = rest.first() {
+            let (strip, from) =
+                (&mut room[count], first.offset.min(row.end - width).max(row.start));
+            let own =
+                &rest[..rest.iter().take(lanes).take_while(|col| end(col) <= from + width).count()];
+            let (mut firsts, mut lens) = ([0; MAX_LANES], [0; MAX_LANES]);
+            strip.scales = [0.0; MAX_LANES];
+            for (lane, col) in own.iter().enumerate() {
+                (firsts[lane], lens[lane]) = ((col.offset - from) as i32, col.taps as i32);
+                (strip.scales[lane], strip.columns[0][lane]) = (col.single, col.index);
+            }
+            let is_sum = matches!(reduction, Reduction::Sum | Reduction::Route);
+            for (order, tap) in strip.orders[..taps].iter_mut().zip(0..) {
+                for lane in 0..MAX_LANES {
+                    let at = firsts[lane] + tap.min(lens[lane] - 1).max(0);
+                    let at = if at < lanes as i32 { at } else { at + lanes as i32 - second as i32 };
+                    order[lane] = if is_sum && tap >= lens[lane] { -1 } else { at };
+                }
+            }
+            if reduction == Reduction::ArgMax {
+                strip.columns = [from, from + second].map(|from| {
+                    IOTA.map(|lane| (from as i32).wrapping_add(lane).wrapping_mul(index_step))
+                });
+            }
+            (strip.from, strip.to, strip.room) =
+                (from, (cols.len() - rest.len()) as isize, rest.len());
+            (rest, count) = (&rest[own.len()..], count + 1);
+        }
+        Self { strips: &room[..count], taps, len: row.len().min(lanes), second }
+    }
+}
+
+/// The scalar is `f32`, and a window has at most one slice.
+pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
+    macro_rules! by_taps {
+        ($max:literal, $arg:literal, $two:literal, $taps:tt) => {
+            unrolled!(K = job.strips.taps, 8, $taps else 0 => walk::<V, K, $max, $arg, $two>(job))
+        };
+    }
+    // SAFETY: each kernel has the conditions of this function, and gets its own taps and sources.
+    unsafe {
+        match (job.reduction, job.strips.second > 0) {
+            (Reduction::Sum, false) => by_taps!(false, false, false, [1 2 3 4 5]),
+            (Reduction::Sum, true) => by_taps!(false, false, true, [2 3 4 5]),
+            (Reduction::Max, false) => by_taps!(true, false, false, [2 3 4 5]),
+            (Reduction::Max, true) => by_taps!(true, false, true, [2 3 4 5]),
+            (Reduction::ArgMax, false) => by_taps!(true, true, false, [2 3]),
+            (Reduction::ArgMax, true) => by_taps!(true, true, true, [2 3]),
+            (Reduction::Route, _) => by_taps!(false, true, false, [1 2 3]),
+        }
+    }
+}
+
+/// A strip goes down all the rows with its shuffles in registers. Several of small windows, whose
+/// rows may be long, take each row in the order of memory instead.
+unsafe fn walk<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool, const TWO: bool>(
+    job: &Windows<'_>,
+) -> bool {
+    let strips = job.strips.strips;
+    // SAFETY: both have the conditions of this function.
+    unsafe {
+        if const { 0 < K && K <= 3 } && strips.len() > 1 {
+            return enter!(rows::<V, K, MAX, ARG, TWO>(*job, strips));
+        }
+        strips.iter().all(|strip| enter!(rows::<V, K, MAX, ARG, TWO>(*job, &[*strip])))
+    }
+}
+
+#[inline(always)]
+unsafe fn rows<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool, const TWO: bool>(
+    job: Windows<'_>,
+    strips: &[Strip],
+) -> bool {
+    let Windows { planes, slice, .. } = job;
+    // SAFETY: these are the rows of the job.
+    unsafe {
+        let mut watch = Watch::<V>::new();
+        for plane in 0..planes.count as isize {
+            let x = job
+                .x
+                .cast::<V::Scalar>()
+                .wrapping_offset((plane * planes.from).wrapping_add(slice.offset));
+            let mut at = plane * planes.to;
+            for &row in job.rows {
+                let (x, taps) = (
+                    x.wrapping_offset(row.offset),
+                    if MAX || slice.taps > 0 { row.taps } else { 0 },
+                );
+                let mut take = inline!(|taps: usize| for strip in strips {
+                    let best = reduce::<V, K, MAX, ARG, TWO>(
+                        &job,
+                        strip,
+                        Span { taps, ..row },
+                        x,
+                        &mut watch,
+                    );
+                    let indices = if MAX && ARG { job.indices } else { Indices::Nowhere };
+                    best.store::<true>(job.y, indices, at + strip.to, strip.room);
+                });
+                if K > 0 && taps == K {
+                    take(K)
+                } else {
+                    take(taps)
+                }
+                at = at.wrapping_add(job.y_steps[0]);
+            }
+        }
+        watch.is_right()
+    }
+}
+
+/// A max or else a sum, with `K` taps along a row: any number if that is 0. `ARG` is as for
+/// [channels](super::channels).
+#[inline(always)]
+unsafe fn reduce<
+    V: PoolVector,
+    const K: usize,
+    const MAX: bool,
+    const ARG: bool,
+    const TWO: bool,
+>(
+    job: &Windows<'_>,
+    strip: &Strip,
+    row: Span,
+    x: *const V::Scalar,
+    watch: &mut Watch<V>,
+) -> Winner<V> {
+    // SAFETY: the sources lie within the real columns of the row's taps.
+    unsafe {
+        let (x, step, tail, zero) =
+            (x.wrapping_offset(strip.from), job.steps[1], V::tail(job.strips.len), V::zero());
+        let load =
+            inline!(|x: *const V::Scalar| if TWO { V::load(x) } else { V::load_tail(x, tail) });
+        let first = V::splat_int(job.slice.index.wrapping_add(row.index));
+        let indices =
+            inline!(|side: usize| V::load_ints(strip.columns[side].as_ptr()).add_ints(first));
+        let across = inline!(|low: Winner<V>, high: Winner<V>| {
+            let mut orders = strip.orders.as_ptr();
+            let next = inline!(|| {
+                let lanes = V::load_ints(orders.cast());
+                let value = low.value.shuffle(TWO.then_some(high.value), lanes);
+                let index = low.index.shuffle(TWO.then_some(high.index), lanes);
+                let is_tap = V::splat_int(-1).less_ints(lanes);
+                let is_tap = if ARG { is_tap.and(index.equal_ints(indices(0))) } else { is_tap };
+                orders = orders.add(1);
+                Winner { value: if MAX { value } else { value.select(is_tap, zero) }, index }
+            });
+            fold::<K, _>(job.strips.taps, next, Winner::merge_as::<MAX, ARG>)
+        });
+        let mut sum = Winner { value: zero, index: zero };
+        if !MAX && (ARG || row.taps == 0) {
+            for tap in 0..row.taps as isize {
+                let x = opaque(x.offset(tap * step));
+                let source = Winner { value: load(x), index: V::load_ints(job.saved(x)) };
+                sum.value = sum.value.add(across(source, source).value);
+            }
+            return sum;
+        }
+        let down = inline!(|mut x: *const V::Scalar, side: usize| {
+            let mut index = 0i32;
+            let next = inline!(|| {
+                let tap = Winner::tap::<ARG>(load(x), index);
+                (x, index) = (x.wrapping_offset(step), index.wrapping_add(job.index_steps[1]));
+                tap
+            });
+            let join = Winner::join::<MAX, ARG>;
+            let best = if K > 0 && row.taps == K {
+                fold::<K, _>(K, next, join)
+            } else {
+                fold::<0, _>(row.taps, next, join)
+            };
+            if ARG {
+                Winner { index: best.index.add_ints(indices(side)), ..best }.toggle_rank()
+            } else {
+                best
+            }
+        });
+        let low = down(x, 0);
+        let high = if TWO { down(x.offset(job.strips.second), 1) } else { low };
+        let best = across(low, high);
+        if !MAX {
+            let scale = job.slice.scale::<V>().mul(V::load(strip.scales.as_ptr().cast()));
+            return Winner { value: best.value.mul(scale.mul(row.scale())), ..best };
+        }
+        if !ARG {
+            watch.taps(if TWO { low.index.add(high.index) } else { low.index });
+            watch.result(best.value);
+        }
+        best.toggle_rank()
+    }
+}
