@@ -63,6 +63,8 @@ pub(super) enum Method {
     InterleavedDots { rows: usize },
     /// Tiles over a few rows of a large B at a time, in place.
     StreamedTiles,
+    /// The tiles of small products, over strips of B that stay in the L1 cache.
+    CachedTiles,
     /// Tiles over blocks of a B that is small, used once, or packed by the caller.
     TilesInPlace,
     /// Tiles over blocks of B, each packed just before its use.
@@ -98,6 +100,17 @@ impl Plan {
             }
         };
         let transposed = shape.t();
+        // Whole vectors and several strips, all in place, leave nothing to gain.
+        let [m, n, k] = shape.sizes();
+        let is_in_place = shape.b.has_dense_rows() && shape.c.has_dense_rows();
+        if is_in_place
+            && m > 18
+            && n >= 2 * record.lanes
+            && (5..=96).contains(&k)
+            && is_cached(shape, record)
+        {
+            return Self::of(Method::CachedTiles, k);
+        }
         // A row that lies in place along a row of C gains nothing as a column.
         let is_row = |shape: &Shape| shape.c.rows == 1 && shape.b.has_dense_rows();
         if !is_row(&transposed) || is_row(shape) {
@@ -163,6 +176,11 @@ impl Plan {
             && (a.has_dense_rows() || packs_a)
             && method != Method::StreamedTiles;
 
+        let is_cached =
+            method != Method::StreamedTiles && !dots_for_leftover && is_cached(shape, record);
+        let (method, packs_a) =
+            if is_cached { (Method::CachedTiles, false) } else { (method, packs_a) };
+
         // Two vectors are multiplied in a cycle, but a tile takes four cycles a step however few sums it has.
         let strips = record.strips(m, n);
         let tiled = if dots_for_leftover { n - leftover } else { n };
@@ -179,7 +197,8 @@ impl Plan {
         let stores = m * (whole / lanes + 3.0 * edges) + 12.0 * strips * (across + edges);
         let a_copy =
             if a.has_dense_rows() || packs_a { copy_cycles(a, scalar) } else { 0.05 * step * k };
-        let b_copy = if method == Method::PackingTiles { copy_cycles(b, scalar) } else { 0.0 };
+        let b_copy =
+            if method == Method::PackingTiles || is_cached { copy_cycles(b, scalar) } else { 0.0 };
         let cycles = step * real(record.packed_len(shape.a.cols))
             + stores
             + a_copy
@@ -255,10 +274,32 @@ impl Plan {
             Method::Dots => qualified!("dots"),
             Method::InterleavedDots { .. } => qualified!("interleaved dots"),
             Method::StreamedTiles => qualified!("streamed tiles"),
+            Method::CachedTiles => qualified!("cached tiles"),
             Method::TilesInPlace => qualified!("tiles in place"),
             Method::PackingTiles => qualified!("packing tiles"),
         }
     }
+}
+
+/// Whether a strip of B stays in the L1 cache, and the hardware prefetches all else well enough.
+fn is_cached(shape: &Shape, record: &KernelRecord) -> bool {
+    let (Shape { a, b, c, .. }, [m, n, k]) = (shape, shape.sizes());
+    let KernelRecord { nr, scalar, .. } = *record;
+    if !record.has_cached_tiles() || a.float != scalar || b.float != scalar {
+        return false;
+    }
+    // The hardware follows 32 streams.
+    let is_followed = |matrix: &Layout| k <= 32 || matrix.bytes() <= TYPICAL.l2;
+    let rows_collide = k > 16
+        && m > 8
+        && b.row_stride.unsigned_abs().wrapping_mul(size(scalar)).is_multiple_of(1024);
+    // A strip has a stream of C in each row, too.
+    let c_is_followed = m <= 16 || n <= 4 * nr || c.bytes() <= TYPICAL.l2;
+    bytes(scalar, k, nr.min(record.vectors(n) * record.lanes)) <= TYPICAL.l1
+        && c_is_followed
+        && (a.has_dense_rows() || a.has_dense_cols() && is_followed(a))
+        && (b.has_dense_cols() || is_followed(b) && !rows_collide)
+        && a.bytes().max(b.bytes()).max(c.bytes()) <= TYPICAL.l3 / 8
 }
 
 /// How tiles would read B, and their KC.

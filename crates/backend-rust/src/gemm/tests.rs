@@ -20,12 +20,15 @@ use crate::{Isa, RustBackend};
 const THREADS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
 
 /// The methods of a record of the scalar type.
-fn methods(has_interleaved: bool) -> impl Iterator<Item = Method> {
+fn methods(isa: Isa) -> impl Iterator<Item = Method> {
+    let has_interleaved = matches!(isa, Isa::Avx512 | Isa::Avx2);
+    let has_cached = matches!(isa, Isa::Avx512 | Isa::Neon);
     std::iter::successors(Some(Method::Axpys), move |method| match method {
         Method::Axpys => Some(Method::Dots),
         Method::Dots if has_interleaved => Some(Method::InterleavedDots { rows: 0 }),
         Method::Dots | Method::InterleavedDots { .. } => Some(Method::StreamedTiles),
-        Method::StreamedTiles => Some(Method::TilesInPlace),
+        Method::StreamedTiles if has_cached => Some(Method::CachedTiles),
+        Method::StreamedTiles | Method::CachedTiles => Some(Method::TilesInPlace),
         Method::TilesInPlace => Some(Method::PackingTiles),
         Method::PackingTiles => None,
     })
@@ -50,7 +53,7 @@ fn the_kit_reaches_every_kernel() {
         let backend = RustBackend::with_isa(isa, THREADS).unwrap();
         for dtype in [DType::F32, DType::F64] {
             let names = reached(&backend, dtype);
-            let methods = methods(matches!(isa, Isa::Avx512 | Isa::Avx2));
+            let methods = methods(isa);
             let expected = methods.map(|method| Plan::name_of(method, false, false));
             for name in expected.chain([SMALL, Plan::name_of(Method::Dots, false, true)]) {
                 assert!(names.contains(name), "{isa}, {dtype}: {name} is not among {names:?}");

@@ -1,4 +1,4 @@
-//! The drivers for products with few rows, which are bound by memory: each reads B once.
+//! The drivers for products with few rows or a short sum, which need no blocks of packed B.
 
 use polyblas_backend::Result;
 
@@ -68,6 +68,7 @@ pub(super) fn dots(product: &Product<'_>, plan: &Plan, record: &KernelRecord) ->
         Method::Axpys
         | Method::Dots
         | Method::StreamedTiles
+        | Method::CachedTiles
         | Method::TilesInPlace
         | Method::PackingTiles => None,
     };
@@ -142,6 +143,34 @@ pub(super) fn stream(product: &Product<'_>, plan: &Plan, record: &KernelRecord) 
             tiles_in_place(record, a, b, &output, spare, &mut prefetch);
         }
         record.finish(&piece.output);
+    }
+    Ok(())
+}
+
+/// Passes all of A over one strip of B after another, which the L1 cache holds. B must be a matrix.
+pub(super) fn cached(product: &Product<'_>, record: &KernelRecord) -> Result<()> {
+    let (KernelRecord { scalar, caches, mr, nr, .. }, [m, n, k]) = (*record, product.sizes());
+    let b = product.b.as_matrix().expect("only matrices are planned as cached tiles");
+    // A copy has aligned rows.
+    let packs_b =
+        !b.has_dense_rows() || m >= 16 * mr && b.row_stride as usize & (record.lanes - 1) != 0;
+    // A piece of B is still in the L1 cache when it is read, and one of C in the L2 cache when it is finished.
+    let most_cols = if packs_b { (caches.l1 / 2) / bytes(scalar, k.max(4), 1) } else { 2048 };
+    let columns = Pieces::at_most(n, most_cols.max(2 * nr), nr);
+    let row_bytes = bytes(scalar, k + columns.longest(), 1);
+    let most_rows = if m * row_bytes <= caches.l2 / 4 { m } else { caches.l2 / 4 / row_bytes };
+    let (groups, mut scratch) = (Pieces::at_most(m, most_rows, 4 * mr), None);
+    let len = if packs_b { k * padded(scalar, columns.longest()) } else { 0 };
+    let [buffer] = buffers(&mut scratch, scalar, [len])?;
+
+    for cols in columns.iter() {
+        let b = b.block(0..k, cols.clone());
+        let b = if packs_b { record.pack_a(b, buffer) } else { b };
+        for rows in groups.iter() {
+            let output = product.output.block(rows.clone(), cols.clone());
+            record.cached_tiles(product.a.block(rows, 0..k), b, &output);
+            record.finish(&output);
+        }
     }
     Ok(())
 }

@@ -90,6 +90,7 @@ fn drive(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()
         Method::Dots | Method::InterleavedDots { .. } => thin::dots(product, plan, record),
         Method::Axpys => thin::axpys(product, plan, record),
         Method::StreamedTiles => thin::stream(product, plan, record),
+        Method::CachedTiles => thin::cached(product, record),
         Method::TilesInPlace | Method::PackingTiles => blocked::blocked(product, plan, record),
     }
 }

@@ -85,6 +85,7 @@ impl Vector for F32 {
     type Scalar = f32;
     type Tail = Words;
     type Transposer = Self;
+    type Narrow = Self;
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
 
@@ -191,6 +192,7 @@ impl Vector for F64 {
     type Scalar = f64;
     type Tail = Words;
     type Transposer = Self;
+    type Narrow = Self;
     const LANES: usize = 4;
     const REGISTERS: usize = 16;
 

@@ -54,6 +54,7 @@ impl Vector for F32 {
     type Scalar = f32;
     type Tail = __mmask16;
     type Transposer = avx2::F32;
+    type Narrow = Ymm<avx2::F32>;
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
 
@@ -141,6 +142,7 @@ impl Vector for F64 {
     type Scalar = f64;
     type Tail = __mmask8;
     type Transposer = avx2::F64;
+    type Narrow = Ymm<avx2::F64>;
     const LANES: usize = 8;
     const REGISTERS: usize = 32;
 
@@ -204,3 +206,65 @@ impl Vector for F64 {
         fn lesser(self, other: Self) -> Self = Self(_mm512_min_pd(self.0, other.0));
     }
 }
+
+/// A 256-bit vector with AVX-512's masks and registers. On short rows it crosses half as many cache lines.
+#[derive(Clone, Copy)]
+pub(crate) struct Ymm<V>(V);
+
+macro_rules! ymm {
+    ($vector:ident, $scalar:ty, $load_tail:ident, $store_tail:ident) => {
+        impl Vector for Ymm<avx2::$vector> {
+            type Scalar = $scalar;
+            type Tail = __mmask8;
+            type Transposer = avx2::$vector;
+            type Narrow = Self;
+            const LANES: usize = avx2::$vector::LANES;
+            const REGISTERS: usize = 32;
+
+            entered_with!("avx512f,avx512dq,avx512bw,avx512vl");
+
+            intrinsics! {
+                unsafe fn splat(value: $scalar) -> Self = Self(Vector::splat(value));
+                unsafe fn load(from: *const $scalar) -> Self = Self(Vector::load(from));
+                unsafe fn store(self, to: *mut $scalar) = self.0.store(to);
+                unsafe fn tail(len: usize) -> __mmask8 = F64::tail(len);
+                unsafe fn load_tail(from: *const $scalar, tail: __mmask8) -> Self =
+                    Self(avx2::$vector($load_tail(tail, from)));
+                unsafe fn store_tail(self, to: *mut $scalar, tail: __mmask8) = $store_tail(to, tail, self.0.0);
+            }
+
+            #[inline(always)]
+            fn add(self, other: Self) -> Self {
+                Self(self.0.add(other.0))
+            }
+
+            #[inline(always)]
+            fn mul(self, other: Self) -> Self {
+                Self(self.0.mul(other.0))
+            }
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                Self(self.0.mul_add(factor.0, addend.0))
+            }
+
+            #[inline(always)]
+            fn max(self, other: Self) -> Self {
+                Self(self.0.max(other.0))
+            }
+
+            #[inline(always)]
+            fn lesser(self, other: Self) -> Self {
+                Self(self.0.lesser(other.0))
+            }
+
+            #[inline(always)]
+            fn sum(self) -> $scalar {
+                self.0.sum()
+            }
+        }
+    };
+}
+
+ymm!(F32, f32, _mm256_maskz_loadu_ps, _mm256_mask_storeu_ps);
+ymm!(F64, f64, _mm256_maskz_loadu_pd, _mm256_mask_storeu_pd);

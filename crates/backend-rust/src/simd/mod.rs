@@ -36,6 +36,8 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     type Tail: Copy;
     /// The vector that matrices are transposed in. The CPU has it whenever it has this one.
     type Transposer: Vector<Scalar = Self::Scalar>;
+    /// A vector of half the width where that is as capable, and otherwise this one. The CPU has it too.
+    type Narrow: Vector<Scalar = Self::Scalar>;
     const LANES: usize;
     /// How many such registers the instruction set has.
     const REGISTERS: usize;

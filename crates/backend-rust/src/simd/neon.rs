@@ -17,6 +17,7 @@ impl Vector for F32 {
     type Scalar = f32;
     type Tail = usize;
     type Transposer = Self;
+    type Narrow = Self;
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
 
@@ -90,6 +91,7 @@ impl Vector for F64 {
     type Scalar = f64;
     type Tail = usize;
     type Transposer = Self;
+    type Narrow = Self;
     const LANES: usize = 2;
     const REGISTERS: usize = 32;
 

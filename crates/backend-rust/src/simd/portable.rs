@@ -23,6 +23,7 @@ impl<S: Scalar, const N: usize> Vector for Lanes<S, N> {
     type Scalar = S;
     type Tail = usize;
     type Transposer = Self;
+    type Narrow = Self;
     const LANES: usize = N;
     const REGISTERS: usize = 16;
     const IS_NATIVE: bool = false;

@@ -7,7 +7,7 @@
 
 use super::factors::{Factors, ScalarOf};
 use super::tile::{
-    ADJACENT, Column, Edge, GROUP_COLS, Scaling, Tile, is_wide, row_offsets, row_starts,
+    ADJACENT, Column, Edge, GROUP_COLS, Scaling, Tile, count_down, is_wide, row_offsets, row_starts,
 };
 use super::{CACHE_LINE, Lookahead};
 use crate::block::Strided;
@@ -129,7 +129,7 @@ pub(super) unsafe fn tiles<
                     // Read anew for each tile: what the compiler would prepare for all of them costs registers.
                     let grid = &*opaque(grid);
                     let groups =
-                        if WALK == PANEL { ADJACENT } else { row_offsets(grid.b.group_stride, 4) };
+                        if WALK == PANEL { ADJACENT } else { row_offsets(grid.b.group_stride) };
                     let mut tile = Tile::<F::Vector, ROWS, VECTORS, EDGE>::new(
                         grid.tile_cols,
                         groups,
@@ -160,7 +160,7 @@ pub(super) unsafe fn tiles<
                             lookahead,
                         );
                     }
-                    tile.write(c_rows(), ROWS, &*opaque(&raw const scaling));
+                    tile.write(c_rows(), &*opaque(&raw const scaling));
                     col += VECTORS * F::Vector::LANES;
                     if col >= grid.end_col {
                         a = a.wrapping_offset(grid.a.row_stride.wrapping_mul(ROWS as isize));
@@ -265,9 +265,8 @@ unsafe fn walk<
             }
             tile.prefetch(b_row.wrapping_byte_offset(lead));
             b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
-            a_col.advance(a.col_stride);
-            // Opaque, or the compiler unrolls this loop, for no gain.
-            run = (opaque_offset(run as isize) as usize).wrapping_sub(1);
+            a_col.advance();
+            run = count_down(run, 1);
         }
     }
 }
@@ -328,7 +327,6 @@ unsafe fn walk_unrolled<
     }
     let mut last = runs.left % 4;
     runs.left -= last;
-    // The counts are opaque, or the compiler unrolls these loops further, for no gain.
     while runs.left != 0 {
         let mut run = runs.next::<F::Vector, VECTORS>(lookahead);
         if const { WALK == PANEL && !is_wide::<F::Vector>() } {
@@ -339,11 +337,11 @@ unsafe fn walk_unrolled<
         }
         while run != 0 {
             steps!(0 1 2 3);
-            run = (opaque_offset(run as isize) as usize).wrapping_sub(4);
+            run = count_down(run, 4);
         }
     }
     while last != 0 {
         steps!(0);
-        last = (opaque_offset(last as isize) as usize).wrapping_sub(1);
+        last = count_down(last, 1);
     }
 }

@@ -185,6 +185,11 @@ impl KernelRecord {
         if fits && float == self.scalar { MOST_ROWS } else { MR }
     }
 
+    #[inline]
+    pub(super) fn has_cached_tiles(&self) -> bool {
+        self.table.cached_tiles.is_some()
+    }
+
     /// Whether it has [`Self::axpys`] for a B of this type.
     #[inline]
     pub(super) fn has_axpys(&self, float: Float) -> bool {
@@ -387,7 +392,6 @@ impl KernelRecord {
     #[inline]
     fn operands(&self, a: &Matrix<'_>, b: &Matrix<'_>, output: &Output<'_>) -> Operands {
         self.assert_fit(a, (b.rows, b.cols, b.float), &output.c);
-
         Operands {
             m: a.rows,
             n: b.cols,
@@ -400,6 +404,15 @@ impl KernelRecord {
             lead: None,
             scratch: std::ptr::null_mut(),
         }
+    }
+
+    /// As [`Self::tiles`] on a matrix of the scalar type, one strip of B after another, with no prefetching.
+    pub(super) fn cached_tiles(&self, a: Matrix<'_>, b: Matrix<'_>, output: &Output<'_>) {
+        assert!(b.has_dense_rows() && b.float == self.scalar && output.c.has_dense_rows());
+        assert!(a.has_dense_rows() || a.has_dense_cols());
+        let code = self.table.cached_tiles.expect("the caller has asked");
+        // SAFETY: the record proves the instruction set, and the shapes, types and strides are checked.
+        unsafe { code(&self.operands(&a, &b, output)) }
     }
 
     /// `C = alpha·A·B + beta·C` by adding up dense rows of B into dense rows of C. It prefetches each `lead` bytes ahead.

@@ -1,33 +1,34 @@
 //! Products so small that choosing a path or taking scratch would take as long as they do.
 //!
-//! C is cut into strips of one to three vectors. Each kind of strip is a short function of its own, so that a call pays
-//! for no set-up but its own. A tile that overhangs C repeats its last row, which costs nothing: a lower tile would
-//! only wait for its sums.
+//! Each shape of tile is a short function of its own, so that a call pays for no set-up but its own.
 
 use std::mem::MaybeUninit;
 
+use polyblas_backend::Scalar;
+
+use super::Operands;
 use super::factors::Widened;
-use super::tile::{
-    ADJACENT, Edge, GROUP_COLS, MASKED, OVERLAPPED, Scaling, Tile, WHOLE, adjacent_rows,
-    row_offsets,
-};
+use super::grid::{COLUMNS, STRIDED, UNROLLED, Walk};
+use super::tile::{ADJACENT, Column, Edge, GROUP_COLS, MASKED, OVERLAPPED, Scaling, Tile, is_wide};
 use crate::block::{Strided, copy_block};
 use crate::caches::Caches;
-use crate::simd::Vector;
+use crate::simd::{Vector, opaque, opaque_offset};
 
 /// The most bytes of a B that is copied to the stack because its rows are not dense.
 const STACKED_BYTES: usize = 16 << 10;
 
-/// `C = alpha·A·B + beta·C`
+/// `C = alpha·A·B + beta·C`. Alpha and beta lie apart: the compiler would load both at once, and that load would wait for
+/// the two stores that wrote them.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Small<S> {
+    pub alpha: S,
     pub m: usize,
     pub n: usize,
     pub k: usize,
     pub a: Strided<S>,
     pub b: Strided<S>,
     pub c: Strided<S>,
-    pub alpha: S,
     pub beta: S,
 }
 
@@ -62,103 +63,82 @@ impl<S: Copy> Small<S> {
 /// some rows of one that is.
 #[inline(always)]
 pub(crate) unsafe fn small<V: Vector>(product: &Small<V::Scalar>) {
-    // SAFETY: the operands are valid, and each arm takes all n columns from dense rows of B.
+    // SAFETY: the operands are valid, and either way the strips get dense rows of B.
     unsafe {
-        if product.b.col_stride != 1 {
-            with_stacked_b::<V>(product);
-        } else if product.n == V::LANES / 2 {
-            strip::<V, 4, 1, MASKED, true>(product, 0);
-        } else if product.n == V::LANES {
-            strip::<V, 8, 1, WHOLE, false>(product, 0);
+        if product.b.col_stride == 1 {
+            on_dense_b::<V>(product)
         } else {
-            strips::<V>(product);
+            on_stacked_b::<V>(product)
         }
-    }
-}
-
-/// # Safety
-/// As for [`small`].
-#[inline(never)]
-unsafe fn with_stacked_b<V: Vector>(product: &Small<V::Scalar>) {
-    #[repr(align(64))]
-    struct Aligned(MaybeUninit<[u8; STACKED_BYTES]>);
-    let mut stack = Aligned(MaybeUninit::uninit());
-    let b = Strided::row_major(stack.0.as_mut_ptr().cast(), product.n.next_multiple_of(GROUP_COLS));
-    // SAFETY: a suited B fits the array, and tiles read only the elements that were copied.
-    unsafe {
-        copy_block::<V, V::Scalar, V::Scalar>(&product.b, &b, product.k, product.n);
-        strips::<V>(&Small { b, ..*product });
     }
 }
 
 /// # Safety
 /// As for [`small`], with dense rows in B.
+#[inline(always)]
+unsafe fn on_dense_b<V: Vector>(product: &Small<V::Scalar>) {
+    let Small { m, n, .. } = *product;
+    if n <= V::LANES
+        && let Some(tile) =
+            tiles::<V>(product, usize::from(n > V::Narrow::LANES)).get(m.wrapping_sub(1))
+    {
+        // SAFETY: the operands are valid, and the tile is all of C.
+        return unsafe { tile(product, 0, 0, n) };
+    }
+    // SAFETY: the operands are valid, and B has dense rows.
+    unsafe { strips::<V>(product) }
+}
+
+/// # Safety
+/// As for [`small`].
 #[inline(never)]
-unsafe fn strips<V: Vector>(product: &Small<V::Scalar>) {
-    let mut col = 0;
-    // SAFETY: the operands are valid, and each strip ends at or before n.
+unsafe fn on_stacked_b<V: Vector>(product: &Small<V::Scalar>) {
+    #[repr(align(64))]
+    struct Aligned(MaybeUninit<[u8; STACKED_BYTES]>);
+    let (Small { n, k, .. }, mut stack) = (*product, Aligned(MaybeUninit::uninit()));
+    let b = Strided::row_major(stack.0.as_mut_ptr().cast(), n.next_multiple_of(GROUP_COLS));
+    // SAFETY: a suited B fits the array. So does a thin one once it is padded, as 128 × 16 or 8 × 128 elements at most.
+    // Tiles read only the elements that were copied.
     unsafe {
-        while product.n - col > 3 * V::LANES || product.n - col == 2 * V::LANES {
-            strip::<V, 6, 2, WHOLE, false>(product, col);
-            col += 2 * V::LANES;
+        if product.b.row_stride == 1 && (n < V::LANES || k < 8) {
+            transpose_padded::<V::Transposer>(&product.b, b, k, n);
+        } else {
+            copy_block::<V, V::Scalar, V::Scalar>(&product.b, &b, k, n);
         }
-        match (product.n - col).div_ceil(V::LANES) {
-            0 => {}
-            1 => strip::<V, 8, 1, MASKED, false>(product, col),
-            2 => strip::<V, 6, 2, OVERLAPPED, false>(product, col),
-            // Twelve sums and three vectors of B leave too few of 16 registers, and the compiler spills.
-            _ if const { V::REGISTERS < 32 } => strip::<V, 3, 3, OVERLAPPED, false>(product, col),
-            _ => strip::<V, 6, 3, OVERLAPPED, false>(product, col),
-        }
+        on_dense_b::<V>(&Small { b, ..*product });
     }
 }
 
-/// Computes all the rows of `VECTORS` vectors of columns, from `col` on. `HALF` says that they are half a vector.
+/// Turns dense columns into dense rows. It writes whole vectors of rows and four columns at a time, so it has no edge cases.
 ///
 /// # Safety
-/// As for [`strips`], and the strip must end at or before n.
+/// The CPU must have `V`. `from` must be readable, and `to` writable over those multiples of `rows` and `cols`.
 #[inline(always)]
-unsafe fn strip<
-    V: Vector,
-    const ROWS: usize,
-    const VECTORS: usize,
-    const EDGE: Edge,
-    const HALF: bool,
->(
-    product: &Small<V::Scalar>,
-    col: usize,
+unsafe fn transpose_padded<V: Vector>(
+    from: &Strided<V::Scalar>,
+    to: Strided<V::Scalar>,
+    rows: usize,
+    cols: usize,
 ) {
-    // SAFETY: the CPU has `V`, and tiles read and write no row past m.
+    // SAFETY: columns past the last repeat it, and the tail keeps loads within the rows.
     unsafe {
-        V::enter(
+        V::enter_with(
+            (from, (to.ptr, to.row_stride), rows, cols),
             #[inline(always)]
-            move || {
-                let cols = if HALF { V::LANES / 2 } else { product.n - col };
-                macro_rules! tile {
-                    ($height:tt, $row:expr) => {
-                        tile::<V, $height, VECTORS, EDGE, true>(product, $row, $height, col, cols)
-                    };
-                    ($height:tt, $row:expr, $rows:expr) => {
-                        tile::<V, $height, VECTORS, EDGE, false>(product, $row, $rows, col, cols)
-                    };
-                }
+            |from, (mut to, to_stride), rows, cols| {
                 let mut row = 0;
-                // Seven or eight rows are two tiles of four, rather than one of six and one nearly empty.
-                while product.m - row >= ROWS && (ROWS != 6 || !matches!(product.m - row, 7 | 8)) {
-                    tile!(ROWS, row);
-                    row += ROWS;
-                }
-                while row < product.m {
-                    let rows = product.m - row;
-                    if const { ROWS < 4 } {
-                        tile!(ROWS, row, rows);
-                    } else if const { ROWS == 6 } && rows == 5 {
-                        tile!(5, row);
-                        break;
-                    } else {
-                        tile!(4, row, rows.min(4));
+                while row < rows {
+                    let (tail, mut col) = (V::tail(V::LANES.min(rows - row)), 0);
+                    while col < cols {
+                        let mut vectors = [V::zero(); 4];
+                        for index in [0, 1, 2, 3] {
+                            let start = from.at(0, (col + index).min(cols - 1));
+                            vectors[index] = V::load_tail(start.add(row), tail);
+                        }
+                        V::store_4_columns(vectors, to.add(col), to_stride);
+                        col += 4;
                     }
-                    row += 4;
+                    (row, to) = (row + V::LANES, to.wrapping_offset(to_stride * V::LANES as isize));
                 }
             },
         );
@@ -166,34 +146,127 @@ unsafe fn strip<
 }
 
 /// # Safety
-/// As for [`strip`], for `rows` rows from `row` on.
+/// As for [`cached_tiles`].
+#[inline(never)]
+unsafe fn strips<V: Vector>(product: &Small<V::Scalar>) {
+    let (Small { m, n, .. }, mut col) = (*product, 0);
+    while col < n {
+        // No strip leaves a single vector, whose tiles would load more than they multiply.
+        let (cols, vectors) = match (n - col).div_ceil(V::LANES) {
+            1 => (n, usize::from(n > V::Narrow::LANES)),
+            vectors @ (2 | 3) => (n - col, vectors),
+            _ if !is_wide::<V>() => (2 * V::LANES, 2),
+            4 => (n - col, 4),
+            5 => (3 * V::LANES, 3),
+            _ => (4 * V::LANES, 4),
+        };
+        let (tiles, mut row) = (tiles::<V>(product, vectors), 0);
+        while row < m {
+            // Nor does a tile leave a very low one.
+            let left = m - row;
+            let rows = if left <= tiles.len() { left } else { tiles.len().min(left.div_ceil(2)) };
+            // SAFETY: the operands are valid, and the tile ends at or before m and n.
+            unsafe { tiles[rows - 1](product, row, col, cols) };
+            row += rows;
+        }
+        col += cols;
+    }
+}
+
+/// The same tiles for a product of any size. They prefetch nothing.
+///
+/// # Safety
+/// The CPU must have `V`, and the operands must hold its scalar and be valid for m × n × k. B and C must have dense rows,
+/// and A dense rows or columns.
+pub(super) unsafe fn cached_tiles<V: Vector>(job: &Operands) {
+    let Operands { m, n, k, .. } = *job;
+    let [alpha, beta] = [job.alpha, job.beta].map(V::Scalar::from_f64);
+    let (a, b, c) = (job.a.cast(), job.b.cast(), job.c.cast());
+    // SAFETY: the operands are valid, with the strides that the strips need.
+    unsafe { strips::<V>(&Small { alpha, m, n, k, a, b, c, beta }) }
+}
+
+/// A tile at a row and a column, with so many columns.
+type Code<S> = unsafe fn(&Small<S>, usize, usize, usize);
+
+/// The tiles of so many vectors that suit the product's A, by their height less one. No vectors means a narrow one.
 #[inline(always)]
+fn tiles<V: Vector>(product: &Small<V::Scalar>, vectors: usize) -> &'static [Code<V::Scalar>] {
+    let table = const { &[widths::<V, UNROLLED>(), widths::<V, COLUMNS>()] };
+    table[usize::from(product.a.col_stride != 1)][vectors]
+}
+
+/// Only tiles with short steps repay a walk for each layout of A.
+const fn widths<V: Vector, const WALK: Walk>() -> [&'static [Code<V::Scalar>]; 5] {
+    macro_rules! heights {
+        ($vector:ty, $vectors:literal, $edge:ident, $walk:ident: $($rows:literal)*) => {
+            const { &[$(tile::<$vector, $rows, $vectors, $edge, $walk> as Code<V::Scalar>),*] }
+        };
+    }
+    if !V::IS_NATIVE {
+        let one = heights!(V, 1, MASKED, STRIDED: 1 2 3 4);
+        let (two, three) = (
+            heights!(V, 2, OVERLAPPED, STRIDED: 1 2 3 4),
+            heights!(V, 3, OVERLAPPED, STRIDED: 1 2),
+        );
+        return [one, one, two, three, &[]];
+    }
+    let narrow = heights!(V::Narrow, 1, MASKED, WALK: 1 2 3 4 5 6 7 8);
+    let one = heights!(V, 1, MASKED, WALK: 1 2 3 4 5 6 7 8);
+    match is_wide::<V>() {
+        true => [
+            narrow,
+            one,
+            heights!(V, 2, OVERLAPPED, STRIDED: 1 2 3 4 5 6 7 8),
+            heights!(V, 3, OVERLAPPED, STRIDED: 1 2 3 4 5 6 7 8),
+            heights!(V, 4, OVERLAPPED, STRIDED: 1 2 3 4 5 6),
+        ],
+        // Twelve sums and three vectors of B leave too few of 16 registers, and the compiler spills.
+        false => [
+            narrow,
+            one,
+            heights!(V, 2, OVERLAPPED, WALK: 1 2 3 4 5 6),
+            heights!(V, 3, OVERLAPPED, STRIDED: 1 2 3),
+            &[],
+        ],
+    }
+}
+
+/// # Safety
+/// As for [`strips`]. The tile must lie within C, `cols` must need `VECTORS` vectors, and A must suit the walk.
 unsafe fn tile<
     V: Vector,
     const ROWS: usize,
     const VECTORS: usize,
     const EDGE: Edge,
-    const IS_WHOLE: bool,
+    const WALK: Walk,
 >(
     product: &Small<V::Scalar>,
     row: usize,
-    rows: usize,
     col: usize,
     cols: usize,
 ) {
     // SAFETY: these rows and columns lie within the operands, and B and C have dense rows.
     unsafe {
-        let mut tile =
-            Tile::<V, ROWS, VECTORS, EDGE>::new(cols, ADJACENT, cols as isize - V::LANES as isize);
-        let b = Strided { ptr: product.b.ptr.add(col), ..product.b };
-        let a = product.a.from(row, 0);
-        if a.col_stride == 1 {
-            tile.walk_rows::<Widened<V, V::Scalar>>(product.k, a, rows, b);
-        } else {
-            let offsets = if IS_WHOLE { adjacent_rows() } else { row_offsets(a.row_stride, rows) };
-            tile.walk::<Widened<V, V::Scalar>>(product.k, a, offsets, b);
-        }
-        let c = Strided { col_stride: 1, ..product.c }.from(row, col);
-        tile.write(c, rows, &Scaling::new(product.alpha, product.beta));
+        V::enter_with(
+            (product, row, col, cols),
+            #[inline(always)]
+            |product, row, col, cols| {
+                let last_offset = opaque_offset(cols as isize - V::LANES as isize);
+                let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(cols, ADJACENT, last_offset);
+                let b = Strided { ptr: product.b.ptr.wrapping_add(col), ..product.b };
+                let (a, k) = (product.a.from(row, 0), product.k);
+                if const { WALK == UNROLLED } {
+                    tile.walk_rows::<Widened<V, V::Scalar>>(k, a, b);
+                } else {
+                    let a = if WALK == COLUMNS { Column::dense(a) } else { Column::strided(a) };
+                    tile.walk::<Widened<V, V::Scalar>>(k, a, b);
+                }
+                // Read only now, or the compiler keeps it in registers that the walk needs.
+                let product = &*opaque(product);
+                let c = Strided { col_stride: 1, ..product.c }.from(row, col);
+                tile.write(c, &Scaling::new(product.alpha, product.beta));
+            },
+        );
     }
 }

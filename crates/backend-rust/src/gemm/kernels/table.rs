@@ -8,6 +8,7 @@ use super::dots::{dots, interleaved};
 use super::factors::{Factors, LoosePairs, PackedPairs, Widened, pack_pairs};
 use super::finish::{Finish, finish};
 use super::grid::{COLUMNS, Grid, PACKING, PANEL, STRIDED, UNROLLED, Walk, lookahead_every, tiles};
+use super::small::cached_tiles;
 use super::tile::{MASKED, OVERLAPPED, WHOLE, is_wide};
 use super::{Lookahead, Operands};
 use crate::block::{Strided, copy_block};
@@ -70,6 +71,8 @@ pub(super) struct Table {
     pub column_tiles: [&'static [TileCode]; MOST_ROWS],
     pub row_tiles: [&'static [TileCode]; MOST_ROWS],
     pub lookahead_every: usize,
+    /// Where B's prefetches would cost a tile more than its own loop does.
+    pub cached_tiles: Option<ThinCode>,
     /// The fewest rows first.
     pub interleaved: &'static [Interleaved],
     /// What packs the factors, if lanes hold pairs of bf16.
@@ -249,6 +252,7 @@ impl Table {
                 false => all_heights::<F, STRIDED>(),
             },
             lookahead_every: lookahead_every::<F::Vector>(),
+            cached_tiles: None,
             interleaved: &[],
             pack_pairs: None,
             finish: finish::<F::Vector>,
@@ -269,6 +273,7 @@ impl Table {
             }
         };
         Self {
+            cached_tiles: if is_wide::<V>() { Some(cached_tiles::<V>) } else { None },
             interleaved: interleaved_dots::<V>(),
             ..Self::over::<Widened<V, V::Scalar>>(formats)
         }

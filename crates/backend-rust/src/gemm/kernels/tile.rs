@@ -24,27 +24,20 @@ pub(super) const MASKED: Edge = 1;
 /// Its last vector overlaps the one before, which is faster than a mask. Its own columns must be adjacent.
 pub(super) const OVERLAPPED: Edge = 2;
 
-/// The offsets of `ROWS` rows, of which those from `rows` on repeat the one before. They are opaque, or the compiler
-/// walks from row to row with an addition before each load.
+/// The offsets of `ROWS` rows. They are opaque, or the compiler walks from row to row with an addition before each load.
 #[inline(always)]
-pub(super) fn row_offsets<const ROWS: usize>(stride: isize, rows: usize) -> [isize; ROWS] {
+pub(super) fn row_offsets<const ROWS: usize>(stride: isize) -> [isize; ROWS] {
     let mut offsets = [0isize; ROWS];
     for row in 1..ROWS {
-        offsets[row] =
-            opaque_offset(offsets[row - 1].wrapping_add(if row < rows { stride } else { 0 }));
+        offsets[row] = opaque_offset(offsets[row - 1].wrapping_add(stride));
     }
     offsets
 }
 
-/// The offsets of rows in a dense column. On a Zen core that another thread shares, loads at constant offsets make a tile
-/// a tenth faster than loads through an index register.
+/// `count - step`, in a way that keeps the compiler from unrolling the loop further, for no gain.
 #[inline(always)]
-pub(super) fn adjacent_rows<const ROWS: usize>() -> [isize; ROWS] {
-    let mut offsets = [0; ROWS];
-    for row in 0..ROWS {
-        offsets[row] = row as isize;
-    }
-    offsets
+pub(super) fn count_down(count: usize, step: usize) -> usize {
+    (opaque_offset(count as isize) as usize).wrapping_sub(step)
 }
 
 /// Whether it has the registers for tiles of four vectors, not two.
@@ -57,6 +50,7 @@ pub(super) struct Column<S, const ROWS: usize> {
     /// The first row, and the one at [`Self::HALF`].
     starts: [*const S; 2],
     offsets: [isize; ROWS],
+    stride: isize,
     is_dense: bool,
 }
 
@@ -67,12 +61,18 @@ impl<S, const ROWS: usize> Column<S, ROWS> {
     #[inline(always)]
     pub fn strided(a: Strided<S>) -> Self {
         let starts = [a.ptr.cast_const(), a.at(Self::HALF, 0).cast_const()];
-        Self { starts, offsets: row_offsets(a.row_stride, ROWS), is_dense: false }
+        Self { starts, offsets: row_offsets(a.row_stride), stride: a.col_stride, is_dense: false }
     }
 
+    /// On a Zen core that another thread shares, loads at constant offsets make a tile a tenth faster than loads through an
+    /// index register.
     #[inline(always)]
     pub fn dense(a: Strided<S>) -> Self {
-        Self { starts: [a.ptr.cast_const(); 2], offsets: adjacent_rows(), is_dense: true }
+        let mut offsets = [0; ROWS];
+        for row in 0..ROWS {
+            offsets[row] = row as isize;
+        }
+        Self { starts: [a.ptr.cast_const(); 2], offsets, stride: a.col_stride, is_dense: true }
     }
 
     /// As [`Tile::step`] takes them.
@@ -88,10 +88,10 @@ impl<S, const ROWS: usize> Column<S, ROWS> {
     }
 
     #[inline(always)]
-    pub fn advance(&mut self, stride: isize) {
+    pub fn advance(&mut self) {
         self.starts = [
-            opaque(self.starts[0].wrapping_offset(stride)),
-            opaque(self.starts[1].wrapping_offset(stride)),
+            opaque(self.starts[0].wrapping_offset(self.stride)),
+            opaque(self.starts[1].wrapping_offset(self.stride)),
         ];
     }
 }
@@ -255,35 +255,34 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
-    /// Takes `k` steps along the rows of A at `offsets`, for a B in the L1 cache.
+    /// Takes `k` steps, for a B in the L1 cache.
     #[inline(always)]
     pub unsafe fn walk<F: Factors<Vector = V>>(
         &mut self,
-        k: usize,
-        a: Strided<V::Scalar>,
-        offsets: [isize; ROWS],
+        mut k: usize,
+        mut a: Column<V::Scalar, ROWS>,
         b: Strided<F::Stored>,
     ) {
-        let (mut a_col, mut b_row) = (a.ptr.cast_const(), b.ptr.cast_const());
-        for _ in 0..k {
+        let mut b_row = b.ptr.cast_const();
+        while k != 0 {
             // SAFETY: this is one of the k steps.
-            unsafe { self.step::<F>(([a_col; ROWS], offsets), b_row, b.row_stride) };
-            b_row = opaque(b_row.wrapping_offset(b.row_stride * F::PER_LANE as isize));
-            a_col = opaque(a_col.wrapping_offset(a.col_stride));
+            unsafe { self.step::<F>(a.addresses(), b_row, b.row_stride) };
+            b_row = opaque(b_row.wrapping_offset(b.row_stride));
+            a.advance();
+            k = count_down(k, 1);
         }
     }
 
-    /// As [`Self::walk`], unrolled along `rows` dense rows of A. Further rows repeat the last.
+    /// As [`Self::walk`], unrolled along dense rows of A.
     #[inline(always)]
     pub unsafe fn walk_rows<F: Factors<Vector = V>>(
         &mut self,
         k: usize,
         a: Strided<V::Scalar>,
-        rows: usize,
         b: Strided<F::Stored>,
     ) {
         const UNROLL: usize = 4;
-        let (mut a_rows, mut b_row, mut left) = (row_starts(a, rows), b.ptr.cast_const(), k);
+        let (mut a_rows, mut b_row, mut left) = (row_starts(a, ROWS), b.ptr.cast_const(), k);
         macro_rules! step {
             ($step:expr) => {
                 // SAFETY: the steps add up to k.
@@ -299,23 +298,19 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
             for row in 0..ROWS {
                 a_rows[row] = opaque(a_rows[row].wrapping_add(UNROLL));
             }
-            left -= UNROLL;
+            left = count_down(left, UNROLL);
         }
-        // Opaque, or the compiler unrolls this loop too, for no gain.
-        for step in 0..opaque_offset(left as isize) {
+        let mut step = 0;
+        while step != left as isize {
             step!(step);
+            step = opaque_offset(step) + 1;
         }
     }
 
-    /// Stores `alpha·sums + beta·C` to the first `rows` rows of `c`, which are dense.
+    /// Stores `alpha·sums + beta·C` to `c`, whose rows are dense.
     #[inline(always)]
-    pub unsafe fn write(
-        mut self,
-        c: Strided<V::Scalar>,
-        rows: usize,
-        scaling: &Scaling<V::Scalar>,
-    ) {
-        let c = row_starts::<_, ROWS>(c, rows);
+    pub unsafe fn write(mut self, c: Strided<V::Scalar>, scaling: &Scaling<V::Scalar>) {
+        let c = row_starts::<_, ROWS>(c, ROWS);
         let is_partial = |vector| EDGE == MASKED && vector == VECTORS - 1;
         // SAFETY: the addresses are those of the tile's rows, and the tail keeps a partial vector within its columns.
         unsafe {
@@ -341,9 +336,6 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
                 }
             }
             for row in 0..ROWS {
-                if row == rows {
-                    break;
-                }
                 for vector in 0..VECTORS {
                     let (sum, to) =
                         (self.sums[row][vector], c[row].add(self.col(vector)).cast_mut());
