@@ -130,13 +130,20 @@ fn large_calls_are_right() {
 fn every_tile_of_gemm_is_right() {
     let mut lines = Vec::new();
     for (dtype, lanes) in [("f32", 16), ("f64", 8)] {
-        for m in 1..=7 {
-            for n in (1..=5).flat_map(|vectors| [vectors * lanes - m, vectors * lanes]) {
-                // A bias keeps a product this small from the kernel for tiny ones.
-                for options in ["beta=1", "bias=per_row", "a=t bias=per_column beta=2"] {
+        for m in 1..=9 {
+            for n in (1..=5).flat_map(|vectors| [vectors * lanes - m.min(7), vectors * lanes]) {
+                // A bias keeps a product this small from the kernel for tiny ones, and a strided A from its tiles too.
+                let tiny = ["beta=1", "a=t", "b=t"];
+                let others = ["bias=per_row", "a=t bias=per_column beta=2", "a=19,2", "b=packed"];
+                for options in tiny.into_iter().chain(others) {
                     lines.push(format!("gemm {dtype} m={m} n={n} k=9 {options}"));
                 }
             }
+        }
+    }
+    for m in 1..=7 {
+        for b in ["b=packed b_type=f16", "b_type=bf16", "b=t b_type=f16"] {
+            lines.push(format!("gemm f32 m={m} n=211 k=75 {b}"));
         }
     }
     check_once(lines);

@@ -85,9 +85,13 @@ impl Blocking {
             false => 4 * caches.l1,
         };
         let band_bytes = if packs_b || kc > 32 { caches.l1 / 2 } else { caches.l2 / 4 };
-        // A strided B is read in runs that are long enough to stream. The caller's panels are long runs as they are.
-        let fewest_band_cols =
-            if product.b.granule() > 1 { (BAND_PANELS * nr).min(64) } else { BAND_PANELS * nr };
+        let fewest_band_cols = match product.b.granule() {
+            // Runs that are long enough to stream.
+            1 => BAND_PANELS * nr,
+            // The caller's panels are such runs as they are. One strip never rereads them, so it takes many whole tiles.
+            _ if !packs_b && m <= mr => 1536,
+            _ => (BAND_PANELS * nr).min(64),
+        };
         Self {
             slabs: Pieces::at_most(m, if blocks.len() == 1 { m } else { record.mc(kc) }, mr),
             blocks,

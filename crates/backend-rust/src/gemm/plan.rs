@@ -288,17 +288,17 @@ fn is_cached(shape: &Shape, record: &KernelRecord) -> bool {
     if !record.has_cached_tiles() || a.float != scalar || b.float != scalar {
         return false;
     }
-    // The hardware follows 32 streams.
-    let is_followed = |matrix: &Layout| k <= 32 || matrix.bytes() <= TYPICAL.l2;
+    // The hardware follows only so many streams.
+    let is_followed = |matrix: &Layout, streams| k <= streams || matrix.bytes() <= TYPICAL.l2;
     let rows_collide = k > 16
         && m > 8
         && b.row_stride.unsigned_abs().wrapping_mul(size(scalar)).is_multiple_of(1024);
     // A strip has a stream of C in each row, too.
     let c_is_followed = m <= 16 || n <= 4 * nr || c.bytes() <= TYPICAL.l2;
-    bytes(scalar, k, nr.min(record.vectors(n) * record.lanes)) <= TYPICAL.l1
+    bytes(scalar, k, nr.min(record.vectors(n) * record.lanes)) <= TYPICAL.l1 * 5 / 4
         && c_is_followed
-        && (a.has_dense_rows() || a.has_dense_cols() && is_followed(a))
-        && (b.has_dense_cols() || is_followed(b) && !rows_collide)
+        && (a.has_dense_rows() || a.has_dense_cols() && is_followed(a, 32))
+        && (b.has_dense_cols() || is_followed(b, 16) && !rows_collide)
         && a.bytes().max(b.bytes()).max(c.bytes()) <= TYPICAL.l3 / 8
 }
 
@@ -331,7 +331,8 @@ fn tile_method(shape: &Shape, record: &KernelRecord) -> (Method, usize) {
     // Wide vectors that lie across cache lines are slow to load again and again.
     let is_narrow = n <= if record.is_wide() && m > 16 { nr } else { 2 * nr };
     let is_compact = is_narrow && b.row_stride.unsigned_abs() <= 2 * n;
-    if m <= 8 || is_scalar && (b.bytes() <= TYPICAL.l1 || k <= 32 || is_compact) {
+    let two_strips = if record.is_wide() { 16 } else { 8 };
+    if m <= two_strips || is_scalar && (b.bytes() <= TYPICAL.l1 || k <= 32 || is_compact) {
         // Wide tiles take B from the L2 cache as it is, so their blocks may fill that.
         let rows = if record.is_wide() { 16 * near_rows } else { near_rows };
         return (Method::TilesInPlace, rows.clamp(256, 8 * kc));

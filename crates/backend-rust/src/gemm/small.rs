@@ -70,9 +70,15 @@ pub(crate) fn tiny<T: Element>(
     if args.alpha().is_zero() || args.op().batch() != 1 {
         return None;
     }
-    let run = |small: &Small<T::Scalar>, _| {
-        let work = small.m * small.n * small.k;
-        (1..WORK_PER_THREAD / size_of::<T>()).contains(&work).then(|| kernel(small))
-    };
-    if_small::<T, _>(args.op(), || operands(args), run)?
+    // A closure that was not inlined would have the whole call written to memory.
+    if_small::<T, _>(
+        args.op(),
+        #[inline(always)]
+        || operands(args),
+        #[inline(always)]
+        |small, _| {
+            let work = small.m * small.n * small.k;
+            (1..WORK_PER_THREAD / size_of::<T>()).contains(&work).then(|| kernel(small))
+        },
+    )?
 }

@@ -3,7 +3,7 @@
 use polyblas_backend::Result;
 
 use super::blocked::tiles_in_place;
-use super::kernels::{KernelRecord, Prefetch};
+use super::kernels::{CACHE_LINE, KernelRecord, Prefetch};
 use super::matrix::{buffers, bytes, padded, size};
 use super::plan::{Method, Plan};
 use super::product::Product;
@@ -128,10 +128,11 @@ pub(super) fn stream(product: &Product<'_>, plan: &Plan, record: &KernelRecord) 
         if b.float == scalar { 0 } else { depth * nr },
     ];
     let [a_buffer, spare] = buffers(&mut scratch, scalar, lens)?;
-    // Short rows end before the hardware has begun to prefetch them, so the next ones are asked for.
-    let lead = match bytes(b.float, n, 1) <= 4096 {
+    // Short rows end before the hardware has begun to prefetch them, so the next ones are asked for. Wide tiles
+    // would push those out of the L1 cache again.
+    let lead = match bytes(b.float, n, 1) <= 4096 && !record.is_wide() {
         true => b.row_stride.wrapping_mul((steps.longest() * size(b.float)) as isize),
-        false => record.stream_lead(),
+        false => (4 * CACHE_LINE) as isize,
     };
     let mut prefetch = Prefetch { lead: Some(lead), ..Prefetch::NOTHING };
 

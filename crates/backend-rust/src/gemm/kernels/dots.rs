@@ -8,7 +8,7 @@
 use polyblas_backend::Scalar;
 
 use super::factors::{Factors, ScalarOf};
-use super::tile::{Scaling, is_wide, pinned, row_starts, spare};
+use super::tile::{Scaling, pinned, row_starts, spare};
 use super::{CACHE_LINE, Operands};
 use crate::block::Strided;
 use crate::simd::{MAX_LANES, Vector, opaque, opaque_offset, prefetch};
@@ -107,6 +107,11 @@ pub(super) unsafe fn dots<F: Factors, const ROWS: usize, const COLS: usize>(job:
     }
 }
 
+/// A step that reads a whole cache line of each column is long enough as it is.
+const fn is_unrolled<F: Factors>() -> bool {
+    F::Vector::LANES * F::PER_LANE * size_of::<F::Stored>() < CACHE_LINE
+}
+
 /// # Safety
 /// As for [`dots`], with `b` the starts of columns.
 #[inline(always)]
@@ -168,7 +173,7 @@ unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
             )*};
         }
         let mut left = job.k;
-        while const { !is_wide::<F::Vector>() } && left >= unroll * steps {
+        while const { is_unrolled::<F>() } && left >= unroll * steps {
             if let Some(lead) = job.lead {
                 for start in b {
                     let ahead = opaque(start.wrapping_byte_offset(lead));
@@ -189,11 +194,11 @@ unsafe fn accumulate<F: Factors, const ROWS: usize, const COLS: usize>(
             }
             left -= unroll * steps;
         }
-        // One index is cheaper than moving every pointer, for a few steps or for the long ones of a wide tile.
+        // One index is cheaper than moving every pointer, for a few steps or for long ones.
         let (mut lane, end, left) = (0, left / steps * lanes, left % steps);
         let lead = job.lead.map_or(0, |lead| lead / size_of::<F::Stored>() as isize);
         while lane != end {
-            if const { is_wide::<F::Vector>() } && opaque_offset(lead) != 0 {
+            if const { !is_unrolled::<F>() } && opaque_offset(lead) != 0 {
                 let ahead = opaque_offset(lead.wrapping_add((lane * F::PER_LANE) as isize));
                 for start in b {
                     prefetch(start.wrapping_offset(ahead));

@@ -185,6 +185,7 @@ impl KernelRecord {
         if fits && float == self.scalar { MOST_ROWS } else { MR }
     }
 
+    /// Whether it has [`Self::cached_tiles`].
     #[inline]
     pub(super) fn has_cached_tiles(&self) -> bool {
         self.table.cached_tiles.is_some()
@@ -311,7 +312,14 @@ impl KernelRecord {
             (&self.table.format(b.float()).readers, b.float() == self.scalar);
         let is_dense_panel =
             is_scalar && b.width() == self.nr && grid.b.row_stride() == self.nr as isize;
-        for (height, strips) in heights(a.rows, self.tile_rows(b.float(), n)) {
+        // A tile lies within one panel, or across whole groups.
+        let widest = if b.width() == GROUP_COLS { usize::MAX } else { b.width() };
+        // Each strip is a pass over B, so a few rows take tiles of three vectors if that saves one.
+        let takes_three = n <= b.width() || b.width() == GROUP_COLS && self.lanes == GROUP_COLS;
+        let saves_pass = matches!(a.rows, 7 | 8 | 13..=16) && takes_three;
+        for (height, strips) in
+            heights(a.rows, self.tile_rows(b.float(), if saves_pass { 1 } else { n }))
+        {
             if strips == 0 {
                 continue;
             }
@@ -320,7 +328,11 @@ impl KernelRecord {
             let mut cover = |code: TileCode, cols: usize, grid: &mut Grid| {
                 let left = n - grid.first_col;
                 if left >= cols {
-                    let covered = if cols.is_power_of_two() { left & !(cols - 1) } else { cols };
+                    let covered = if cols.is_power_of_two() {
+                        left & !(cols - 1)
+                    } else {
+                        left - left % cols
+                    };
                     (grid.tile_cols, grid.end_col) = (cols, grid.first_col + covered);
                     grid.lead = match prefetch.lead {
                         Some(lead) => lead,
@@ -333,8 +345,6 @@ impl KernelRecord {
                     grid.first_col = grid.end_col;
                 }
             };
-            // A tile lies within one panel, or across whole groups.
-            let widest = if b.width() == GROUP_COLS { usize::MAX } else { b.width() };
             if is_scalar {
                 let (table, lanes) = (self.table, self.lanes);
                 let codes = if a.has_dense_rows() { &table.row_tiles } else { &table.column_tiles }

@@ -78,9 +78,9 @@ pub(crate) unsafe fn small<V: Vector>(product: &Small<V::Scalar>) {
 #[inline(always)]
 unsafe fn on_dense_b<V: Vector>(product: &Small<V::Scalar>) {
     let Small { m, n, .. } = *product;
-    if n <= V::LANES
-        && let Some(tile) =
-            tiles::<V>(product, usize::from(n > V::Narrow::LANES)).get(m.wrapping_sub(1))
+    let vectors = if n <= V::Narrow::LANES { 0 } else { n.div_ceil(V::LANES) };
+    if vectors <= 4
+        && let Some(tile) = tiles::<V>(product, vectors).get(m.wrapping_sub(1))
     {
         // SAFETY: the operands are valid, and the tile is all of C.
         return unsafe { tile(product, 0, 0, n) };

@@ -111,15 +111,15 @@ impl Readers {
             (false, _) => [&[]; MR],
             (true, false) => [
                 whole!(1, STRIDED, [8, 2]),
-                whole!(2, STRIDED, [4, 2]),
+                whole!(2, STRIDED, [6, 2]),
                 whole!(3, STRIDED, [4, 2]),
                 whole!(4, UNROLLED, [2]),
                 whole!(5, UNROLLED, [2]),
                 whole!(6, UNROLLED, [2]),
             ],
             (true, true) => [
-                whole!(1, STRIDED, [4, 1]),
-                whole!(2, STRIDED, [4, 1]),
+                whole!(1, STRIDED, [8, 4, 1]),
+                whole!(2, STRIDED, [8, 4, 1]),
                 whole!(3, STRIDED, [4, 1]),
                 whole!(4, STRIDED, [4, 1]),
                 whole!(5, STRIDED, [4, 1]),

@@ -111,10 +111,10 @@ pub(super) fn row_starts<S, const ROWS: usize>(
 }
 
 /// The offsets of the [groups](GROUP_COLS) of the widest tile, in a row of B.
-pub(super) type Groups = [isize; 4];
+pub(super) type Groups = [isize; 8];
 
 /// Those of a dense row.
-pub(super) const ADJACENT: Groups = [0, 16, 32, 48];
+pub(super) const ADJACENT: Groups = [0, 16, 32, 48, 64, 80, 96, 112];
 
 /// The registers that a tile of `a` × `b` sums leaves free, while it holds its shorter side and one vector of the other.
 pub(super) const fn spare<V: Vector>(a: usize, b: usize) -> usize {
