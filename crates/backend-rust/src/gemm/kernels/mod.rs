@@ -91,7 +91,7 @@ impl KernelRecord {
     ///
     /// # Safety
     /// The CPU must have `P`.
-    #[cfg_attr(not(any(test, target_arch = "x86_64")), expect(dead_code))]
+    #[cfg_attr(not(any(test, target_arch = "x86_64")), allow(dead_code))]
     pub unsafe fn pairing<P: Bf16Pairs>() -> Self {
         Self::new(const { &Table::pairing::<P>() })
     }

@@ -280,7 +280,7 @@ impl Table {
     }
 
     /// For two factors of bf16, which are multiplied in pairs.
-    #[cfg_attr(not(any(test, target_arch = "x86_64")), expect(dead_code))]
+    #[cfg_attr(not(any(test, target_arch = "x86_64")), allow(dead_code))]
     pub const fn pairing<P: Bf16Pairs>() -> Self {
         let formats = [
             Format::new::<P::Vector, f32>(Readers::NONE),
