@@ -74,6 +74,8 @@ const SCATTER_COST: f64 = 2.6;
 const PIXEL_COST: f64 = 12.0;
 /// Windows of up to this side are best shuffled, whatever their rows.
 const SMALL_WINDOW: usize = 3;
+/// Vectors so wide also mask, and shuffle two sources, in one instruction. Strips need both.
+const MASKED_LANES: usize = 16;
 /// The cost of a result's trip through a line, in taps.
 const TRIP_TAPS: usize = 3;
 /// At stride 1, vectors span pixels of up to so many channels: always if they would else be partly
@@ -104,15 +106,17 @@ impl Method {
         let needs_weights = !is_forward && pass.common_divisor().is_none();
         let separates = taps - saves >= two_steps || needs_weights;
         // Strips pay where lines would be short, or where a stride would leave their lanes idle.
-        let is_short = size[W].max(pass.reach_size(size)[W]) <= 2 * lanes;
-        let most_shuffles = match (stride, pass.indices) {
-            (1, _) => SMALL_WINDOW,
-            (_, None) => SMALL_WINDOW + 1,
-            (_, Some(_)) => MAX_SHUFFLES,
+        let has_masks = lanes >= MASKED_LANES;
+        let is_short =
+            size[W].max(pass.reach_size(size)[W]) <= if has_masks { 2 * lanes } else { lanes };
+        let most_shuffles = match (stride, pass.indices, has_masks) {
+            (1, _, true) | (2, None, false) => SMALL_WINDOW,
+            (_, None, true) => SMALL_WINDOW + 1,
+            (_, Some(_), true) => MAX_SHUFFLES,
+            (_, _, false) => 0,
         };
-        let shuffles = channels == 1
-            && !needs_weights
-            && (is_short || row_taps <= most_shuffles && stride <= 4 * lanes);
+        let is_small = row_taps <= most_shuffles && stride <= 4 * lanes;
+        let shuffles = channels == 1 && !needs_weights && (is_short || is_small);
         let is_flat = channels <= FEW_CHANNELS && channels % lanes != 0
             || separates && (channels <= FLAT_CHANNELS || pass.indices.is_some());
         let candidates = [
@@ -201,8 +205,9 @@ impl MaxGradient {
         let span = height.kernel.saturating_mul(width.input);
         let has_strips =
             kernels.strips.is_some() && channels == 1 && depth.input == 1 && depth.output == 1;
+        let (side, stride) = if lanes >= MASKED_LANES { (SMALL_WINDOW, 2) } else { (2, 1) };
         let is_small =
-            [height, width].iter().all(|axis| axis.kernel <= SMALL_WINDOW && axis.stride <= 2);
+            [height, width].iter().all(|axis| axis.kernel <= side && axis.stride <= stride);
         // With shorter rows, few lanes would have a window.
         if has_strips && is_small && width.input >= 6 * width.stride * width.stride {
             Self::GatherStrips
