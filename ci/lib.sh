@@ -62,3 +62,10 @@ python_env() (
     "$DEPS/$1/bin/pip" install -q --disable-pip-version-check "${@:2}" >&2
     echo "${*:2}" >"$DEPS/$1/.specs"
 )
+
+# Installs pip's NumPy and SciPy, and sets PIP_PYTHON to their Python.
+need_pip_numpy() {
+    python_env numpy-pip numpy==2.4.6 scipy==1.17.1 threadpoolctl==3.8.0
+    # shellcheck disable=SC2034
+    PIP_PYTHON=$DEPS/numpy-pip/bin/python
+}

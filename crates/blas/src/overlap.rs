@@ -3,8 +3,8 @@
 //! BLAS forbids that, but programs do it, and Netlib's loops give it a meaning: one element after another. Vectors that
 //! merely interleave, such as two rows of a matrix, share nothing.
 
-/// Element `i` of a vector is number `first + i·step` of the address space. Nothing here can overflow: lengths and
-/// steps are 32-bit, and an element has at least four bytes.
+/// Element `i` of a vector is number `first + i·step` of the address space. Nothing here can overflow: the vectors
+/// lie in memory, and an element has at least four bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progression {
     pub first: i64,
@@ -56,7 +56,7 @@ fn read_ahead_when_interleaved(len: i64, x: Progression, y: Progression) -> Opti
             (distance % x.step == 0).then(|| ahead(0, distance / x.step))
         }
         // Walking the sparser vector, few elements fall within the other and cost a division.
-        _ if x.step.abs() > y.step.abs() => {
+        _ if x.step.unsigned_abs() > y.step.unsigned_abs() => {
             (0..len).filter_map(|read| Some(ahead(y.index_of(x.at(read), len)?, read))).min()
         }
         _ => (0..len)

@@ -1,199 +1,124 @@
 //! gemm and gemv: Netlib's checks and quick returns, and then one gemm of the engine.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 
-use polyblas::{MatLayout, MatMut, MatRef, Result, Scalar};
+use polyblas::{Engine, MatLayout, MatMut, MatRef, Result, Scalar};
 
+use crate::arguments::{Checked, Flag, Shape, count, is_row_major, require};
 use crate::routine::{Interface, Kind, Routine};
-use crate::runtime;
 use crate::vectors::Vector;
-use crate::xerbla::{self, BadArgument};
+use crate::{limits, runtime, xerbla};
 
-const ROW_MAJOR: c_int = 101;
-pub(crate) const COL_MAJOR: c_int = 102;
+/// The addresses of A, B and C.
+pub(crate) type Matrices<T> = (*const T, *const T, *mut T);
 
-const NO_TRANS: c_int = 111;
-const TRANS: c_int = 112;
-const CONJ_TRANS: c_int = 113;
-/// OpenBLAS's addition, which is `R` in Fortran.
-const CONJ_NO_TRANS: c_int = 114;
-
-/// A transposition argument.
-#[derive(Clone, Copy)]
-pub(crate) struct Transpose {
-    given: c_int,
-    /// `None` if it is illegal.
-    transposes: Option<bool>,
-}
-
-impl Transpose {
-    #[inline(always)]
-    pub fn cblas(given: c_int) -> Self {
-        let transposes = match given {
-            NO_TRANS | CONJ_NO_TRANS => Some(false),
-            TRANS | CONJ_TRANS => Some(true),
-            _ => None,
-        };
-        Self { given, transposes }
-    }
-
-    #[inline(always)]
-    pub fn fortran(letter: c_char) -> Self {
-        let transposes = match letter.to_ne_bytes()[0].to_ascii_uppercase() {
-            b'N' | b'R' => Some(false),
-            b'T' | b'C' => Some(true),
-            _ => None,
-        };
-        let given = letter.into();
-        Self { given, transposes }
-    }
-
-    #[inline(always)]
-    fn checked(self, position: c_int, name: &'static str) -> Checked<bool> {
-        require(self.transposes.is_some(), position, name, self.given)?;
-        Ok(self.transposes == Some(true))
-    }
-}
-
-type Checked<T> = Result<T, BadArgument>;
-
-#[inline(always)]
-fn require(holds: bool, position: c_int, name: &'static str, value: c_int) -> Checked<()> {
-    match holds {
-        true => Ok(()),
-        false => Err(BadArgument { position, name, value }),
-    }
-}
-
-#[inline(always)]
-fn is_row_major(layout: c_int) -> Checked<bool> {
-    require(matches!(layout, ROW_MAJOR | COL_MAJOR), 0, "layout", layout)?;
-    Ok(layout == ROW_MAJOR)
-}
-
-/// A matrix as it enters the product, after any transposition.
-#[derive(Clone, Copy)]
-struct Shape {
-    rows: usize,
-    cols: usize,
-    ld: usize,
-    has_dense_rows: bool,
-}
-
-impl Shape {
-    /// Neither dimension may be negative.
-    #[inline(always)]
-    fn checked(
-        [rows, cols]: [c_int; 2],
-        has_dense_rows: bool,
-        (position, name, ld): (c_int, &'static str, c_int),
-    ) -> Checked<Self> {
-        let line = if has_dense_rows { cols } else { rows };
-        require(ld >= line.max(1), position, name, ld)?;
-        // Knowing that these have 31 bits, the compiler drops the layout's checks for overflow.
-        let widen = |value: c_int| (value & c_int::MAX) as usize;
-        Ok(Self { rows: widen(rows), cols: widen(cols), ld: widen(ld), has_dense_rows })
-    }
-
-    #[inline(always)]
-    fn layout(self) -> Result<MatLayout> {
-        let ld = self.ld as isize;
-        let strides = if self.has_dense_rows { [ld, 1] } else { [1, ld] };
-        MatLayout::new([self.rows, self.cols], strides)
-    }
-}
-
-/// The arguments of a gemm, by their names in CBLAS.
+/// The arguments of a gemm but for its matrices, by their names in CBLAS.
 pub(crate) struct Gemm<T> {
     pub layout: c_int,
-    pub trans_a: Transpose,
-    pub trans_b: Transpose,
-    pub m: c_int,
-    pub n: c_int,
-    pub k: c_int,
+    pub trans_a: Flag,
+    pub trans_b: Flag,
+    pub m: isize,
+    pub n: isize,
+    pub k: isize,
     pub alpha: T,
-    pub a: *const T,
-    pub lda: c_int,
-    pub b: *const T,
-    pub ldb: c_int,
+    pub lda: isize,
+    pub ldb: isize,
     pub beta: T,
-    pub c: *mut T,
-    pub ldc: c_int,
+    pub ldc: isize,
 }
 
 impl<T: Scalar> Gemm<T> {
+    /// The positions of the leading dimensions among the arguments.
+    pub const LDS: [c_int; 3] = [8, 10, 13];
+
     #[inline(always)]
-    fn shapes(&self) -> Checked<[Shape; 3]> {
-        let Self { m, n, k, .. } = *self;
+    pub fn shapes(&self, [lda_at, ldb_at, ldc_at]: [c_int; 3]) -> Checked<[Shape; 3]> {
         let row_major = is_row_major(self.layout)?;
         let transposes_a = self.trans_a.checked(1, "transa")?;
         let transposes_b = self.trans_b.checked(2, "transb")?;
-        require(m >= 0, 3, "m", m)?;
-        require(n >= 0, 4, "n", n)?;
-        require(k >= 0, 5, "k", k)?;
+        let (m, n, k) = (count(3, "m", self.m)?, count(4, "n", self.n)?, count(5, "k", self.k)?);
         Ok([
-            Shape::checked([m, k], row_major != transposes_a, (8, "lda", self.lda))?,
-            Shape::checked([k, n], row_major != transposes_b, (10, "ldb", self.ldb))?,
-            Shape::checked([m, n], row_major, (13, "ldc", self.ldc))?,
+            Shape::checked([m, k], row_major != transposes_a, (lda_at, "lda", self.lda))?,
+            Shape::checked([k, n], row_major != transposes_b, (ldb_at, "ldb", self.ldb))?,
+            Shape::checked([m, n], row_major, (ldc_at, "ldc", self.ldc))?,
         ])
+    }
+
+    #[inline(always)]
+    pub fn changes_c(&self) -> bool {
+        let has_product = self.k != 0 && !self.alpha.is_zero();
+        self.m != 0 && self.n != 0 && (has_product || !self.beta.is_one())
     }
 
     /// # Safety
     /// If the arguments are legal, the pointers must hold the matrices that BLAS would read and write. What it would
     /// not read may be uninitialised: C if beta is zero, and A and B if alpha is.
     #[inline(always)]
-    pub unsafe fn run(self, interface: Interface) {
+    pub unsafe fn run(self, matrices: Matrices<T>, interface: Interface) {
         let routine = Routine::new::<T>(Kind::Gemm, interface);
-        let [a, b, c] = match self.shapes() {
+        let [a, b, c] = match self.shapes(Self::LDS) {
             Ok(shapes) => shapes,
             Err(bad) => return xerbla::report(routine, bad),
         };
-        let has_product = self.k != 0 && !self.alpha.is_zero();
-        if self.m == 0 || self.n == 0 || !has_product && self.beta.is_one() {
+        if !self.changes_c() {
             return;
         }
-        // SAFETY: the layouts address just BLAS's elements. A view makes no reference to them, and allows what the op
-        // does not read to be uninitialised. Like BLAS, gemm reads neither A and B if alpha is zero, nor C if beta is.
+        // SAFETY: the layouts address just BLAS's elements.
         runtime::run(
             routine,
+            limits::work_of_product(c.rows, c.cols, a.cols),
             #[inline(always)]
             move |engine| unsafe {
-                engine.gemm(
-                    self.alpha,
-                    MatRef::from_raw_parts(self.a, a.layout()?),
-                    MatRef::from_raw_parts(self.b, b.layout()?),
-                    self.beta,
-                    MatMut::from_raw_parts(self.c, c.layout()?)?,
-                )
+                self.multiply(engine, matrices, [a.layout()?, b.layout()?, c.layout()?])
             },
         );
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run), for the elements that the layouts address.
+    #[inline(always)]
+    pub unsafe fn multiply(
+        &self,
+        engine: &Engine,
+        (a, b, c): Matrices<T>,
+        [a_layout, b_layout, c_layout]: [MatLayout; 3],
+    ) -> Result<()> {
+        // SAFETY: a view makes no reference to its elements, and allows what the op does not read to be uninitialised.
+        // Like BLAS, gemm reads neither A and B if alpha is zero, nor C if beta is.
+        unsafe {
+            engine.gemm(
+                self.alpha,
+                MatRef::from_raw_parts(a, a_layout),
+                MatRef::from_raw_parts(b, b_layout),
+                self.beta,
+                MatMut::from_raw_parts(c, c_layout)?,
+            )
+        }
     }
 }
 
 /// The arguments of a gemv, by their names in CBLAS.
 pub(crate) struct Gemv<T> {
     pub layout: c_int,
-    pub trans: Transpose,
-    pub m: c_int,
-    pub n: c_int,
+    pub trans: Flag,
+    pub m: isize,
+    pub n: isize,
     pub alpha: T,
     pub a: *const T,
-    pub lda: c_int,
+    pub lda: isize,
     pub x: *const T,
-    pub incx: c_int,
+    pub incx: isize,
     pub beta: T,
     pub y: *mut T,
-    pub incy: c_int,
+    pub incy: isize,
 }
 
 impl<T: Scalar> Gemv<T> {
     #[inline(always)]
     fn shape(&self) -> Checked<Shape> {
-        let Self { m, n, .. } = *self;
         let row_major = is_row_major(self.layout)?;
         let transposes = self.trans.checked(1, "trans")?;
-        require(m >= 0, 2, "m", m)?;
-        require(n >= 0, 3, "n", n)?;
+        let (m, n) = (count(2, "m", self.m)?, count(3, "n", self.n)?);
         let size = if transposes { [n, m] } else { [m, n] };
         let a = Shape::checked(size, row_major != transposes, (6, "lda", self.lda))?;
         require(self.incx != 0, 8, "incx", self.incx)?;
@@ -212,8 +137,8 @@ impl<T: Scalar> Gemv<T> {
         };
         // Unlike a gemm with k = 0, a gemv with an empty x does not scale y.
         let (Some(x), Some(y)) = (
-            Vector::new(a.cols as c_int, self.x, self.incx),
-            Vector::new(a.rows as c_int, self.y, self.incy),
+            Vector::new(a.cols as isize, self.x, self.incx),
+            Vector::new(a.rows as isize, self.y, self.incy),
         ) else {
             return;
         };
@@ -223,6 +148,7 @@ impl<T: Scalar> Gemv<T> {
         // SAFETY: as in a gemm whose B is x and whose C is y.
         runtime::run(
             routine,
+            limits::work_of_product(a.rows, 1, a.cols),
             #[inline(always)]
             move |engine| unsafe {
                 engine.gemm(

@@ -8,6 +8,9 @@ use polyblas::backend::exhaustive::Float;
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Gemm,
+    GemmBatch,
+    GemmBatchStrided,
+    Syrk,
     Gemv,
     Copy,
     Scal,
@@ -15,7 +18,8 @@ pub(crate) enum Kind {
     Dot,
 }
 
-const KINDS: [&str; 6] = ["gemm", "gemv", "copy", "scal", "axpy", "dot"];
+const KINDS: [&str; 9] =
+    ["gemm", "gemm_batch", "gemm_batch_strided", "syrk", "gemv", "copy", "scal", "axpy", "dot"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Interface {
@@ -23,7 +27,7 @@ pub(crate) enum Interface {
     Cblas,
 }
 
-/// One exported symbol. `Display` is its name.
+/// One routine in one interface. `Display` is its plain name.
 #[derive(Clone, Copy)]
 pub(crate) struct Routine(usize);
 

@@ -12,13 +12,19 @@ use std::{array, env, process, ptr, thread};
 
 use polyblas::{Engine, Error, ErrorKind, Result};
 
+use crate::limits::{self, MIN_SHARED_WORK};
 use crate::routine::Routine;
 
 /// The most that the engine takes.
 const MAX_THREADS: usize = 1024;
 
-/// One engine, with a labelled handle for each routine.
-type Handles = [Engine; Routine::COUNT];
+struct Handles {
+    /// One engine, with a labelled handle for each routine.
+    engines: [Engine; Routine::COUNT],
+    /// The threads that another library has until the program limits it. Only a lower count is such a limit, so that
+    /// `POLYBLAS_THREADS` overrides the other libraries' variables.
+    threads_at_start: usize,
+}
 
 /// Null, or leaked: calls may come from destructors, and from threads that outlive `main`.
 static HANDLES: AtomicPtr<Handles> = AtomicPtr::new(ptr::null_mut());
@@ -26,11 +32,22 @@ static HANDLES: AtomicPtr<Handles> = AtomicPtr::new(ptr::null_mut());
 static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Has `work` call the engine for `routine`, and aborts if it fails.
+/// Has `call` use the engine for `routine`, and aborts if it fails. `work` is in the unit of [`MIN_SHARED_WORK`].
 #[inline(always)]
-pub(crate) fn run<R>(routine: Routine, work: impl FnOnce(&Engine) -> Result<R>) -> R {
+pub(crate) fn run<R>(routine: Routine, work: usize, call: impl FnOnce(&Engine) -> Result<R>) -> R {
     let handles = handles().unwrap_or_else(|| start(routine));
-    work(&handles[routine.index()]).unwrap_or_else(|error| fail(routine, error))
+    let engine = &handles.engines[routine.index()];
+    let limited =
+        if work < MIN_SHARED_WORK { None } else { limited(engine, handles.threads_at_start) };
+    call(limited.as_ref().unwrap_or(engine)).unwrap_or_else(|error| fail(routine, error))
+}
+
+/// A handle with fewer threads than `engine`, if the program has set such a limit.
+#[inline(never)]
+fn limited(engine: &Engine, threads_at_start: usize) -> Option<Engine> {
+    let most = engine.threads().min(threads_at_start);
+    let limit = if most > 1 { limits::lowest()? } else { return None };
+    (limit.get() < most).then(|| engine.with_threads(limit))
 }
 
 #[inline(always)]
@@ -48,9 +65,7 @@ fn start(routine: Routine) -> &'static Handles {
         unsafe { libc::pthread_atfork(None, None, Some(forget_engine)) };
     }
     if !IS_CLAIMED.swap(true, Acquire) {
-        let engine = build().unwrap_or_else(|error| fail(routine, error));
-        let handles =
-            array::from_fn(|index| engine.labelled(Routine::from_index(index).to_string()));
+        let handles = build().unwrap_or_else(|error| fail(routine, error));
         HANDLES.store(Box::into_raw(Box::new(handles)), Release);
     }
     loop {
@@ -68,19 +83,23 @@ extern "C" fn forget_engine() {
     IS_FORKED.store(true, Relaxed);
 }
 
-fn build() -> Result<Engine> {
-    let builder = Engine::builder().with_env().for_drop_in_blas();
-    let threads = if IS_FORKED.load(Relaxed) {
-        Some(1)
-    } else if setting("POLYBLAS_THREADS").is_none() {
-        threads_of_other_libraries()
+fn build() -> Result<Handles> {
+    let mut builder = Engine::builder().with_env().for_drop_in_blas();
+    let mut threads_at_start = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    if IS_FORKED.load(Relaxed) {
+        builder = builder.threads(1);
     } else {
-        None
-    };
-    match threads {
-        Some(threads) => builder.threads(threads).build(),
-        None => builder.build(),
+        limits::prepare_for_forks();
+        if let Some(threads) = threads_of_other_libraries() {
+            threads_at_start = threads_at_start.min(threads);
+            if setting("POLYBLAS_THREADS").is_none() {
+                builder = builder.threads(threads);
+            }
+        }
     }
+    let engine = builder.build()?;
+    let engines = array::from_fn(|index| engine.labelled(Routine::from_index(index).to_string()));
+    Ok(Handles { engines, threads_at_start })
 }
 
 /// The value of a variable that is set and not blank.

@@ -1,7 +1,5 @@
 //! copy, scal, axpy and dot. Netlib checks none of their arguments: a length below 1 is nothing to do.
 
-use std::ffi::c_int;
-
 use polyblas::{Engine, MatMut, MatRef, Result, Scalar, VecLayout, VecMut, VecRef};
 
 use crate::overlap::{self, Progression};
@@ -22,9 +20,8 @@ pub(crate) struct Vector<T> {
 impl<T> Vector<T> {
     /// BLAS passes the lowest address, which under a negative increment is that of the last element.
     #[inline(always)]
-    pub fn new(n: c_int, lowest: *const T, increment: c_int) -> Option<Self> {
+    pub fn new(n: isize, lowest: *const T, stride: isize) -> Option<Self> {
         let len = usize::try_from(n).ok().filter(|&len| len > 0)?;
-        let stride = increment as isize;
         let first = lowest.wrapping_offset((1 - len as isize).wrapping_mul(stride.min(0)));
         Some(Self { first, len, stride })
     }
@@ -73,7 +70,7 @@ pub(crate) struct Pair<T> {
 impl<T: Scalar> Pair<T> {
     /// `None` if the vectors are empty.
     #[inline(always)]
-    pub fn new(n: c_int, x: *const T, incx: c_int, y: *const T, incy: c_int) -> Option<Self> {
+    pub fn new(n: isize, x: *const T, incx: isize, y: *const T, incy: isize) -> Option<Self> {
         Some(Self { x: Vector::new(n, x, incx)?, y: Vector::new(n, y, incy)? })
     }
 
@@ -86,7 +83,7 @@ impl<T: Scalar> Pair<T> {
         }
         let routine = Routine::new::<T>(Kind::Copy, interface);
         // SAFETY: the caller's promise, and `without_overlap` passes vectors that share no element.
-        runtime::run(routine, |engine| unsafe {
+        runtime::run(routine, self.x.len, |engine| unsafe {
             self.without_overlap(|Self { x, y }| {
                 // Into one place, only the last element counts.
                 let start = if y.stride == 0 { y.len - 1 } else { 0 };
@@ -105,7 +102,7 @@ impl<T: Scalar> Pair<T> {
         }
         let routine = Routine::new::<T>(Kind::Axpy, interface);
         // SAFETY: the caller's promise, and `without_overlap` passes vectors that share no element.
-        runtime::run(routine, |engine| unsafe {
+        runtime::run(routine, self.x.len, |engine| unsafe {
             self.without_overlap(|Self { x, y }| match y.stride {
                 0 if y.len > 1 => add_up(engine, alpha, x.input()?, y.part(0, 1).output()?),
                 _ => engine.axpy(alpha, x.input()?, y.output()?),
@@ -119,7 +116,9 @@ impl<T: Scalar> Pair<T> {
     pub unsafe fn dot(self, interface: Interface) -> T {
         let routine = Routine::new::<T>(Kind::Dot, interface);
         // SAFETY: the caller's promise.
-        runtime::run(routine, |engine| unsafe { engine.dot(self.x.input()?, self.y.input()?) })
+        runtime::run(routine, self.x.len, |engine| unsafe {
+            engine.dot(self.x.input()?, self.y.input()?)
+        })
     }
 
     /// Has `update` write y from x with the result of a plain loop, but never on vectors that share an element.
@@ -166,15 +165,15 @@ fn add_up<T: Scalar>(engine: &Engine, alpha: T, x: VecRef<'_, T>, y: MatMut<'_, 
 /// x must be writable.
 #[inline(always)]
 pub(crate) unsafe fn scal<T: Scalar>(
-    n: c_int,
+    n: isize,
     alpha: T,
     x: *mut T,
-    incx: c_int,
+    incx: isize,
     interface: Interface,
 ) {
     if let Some(x) = Vector::new(n, x, incx).filter(|_| incx > 0) {
         let routine = Routine::new::<T>(Kind::Scal, interface);
         // SAFETY: the caller's promise.
-        runtime::run(routine, |engine| engine.scal(alpha, unsafe { x.output() }?));
+        runtime::run(routine, x.len, |engine| engine.scal(alpha, unsafe { x.output() }?));
     }
 }

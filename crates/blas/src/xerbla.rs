@@ -4,17 +4,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use crate::arguments::BadArgument;
 use crate::routine::{Interface, Routine};
 use crate::runtime;
-
-/// An argument that Netlib refuses.
-#[derive(Clone, Copy)]
-pub(crate) struct BadArgument {
-    /// From 1, in the Fortran routine. CBLAS puts its layout first, which is 0 here.
-    pub position: c_int,
-    pub name: &'static str,
-    pub value: c_int,
-}
 
 /// What the process defines of Netlib's error handling.
 #[repr(C)]

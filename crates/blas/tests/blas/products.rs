@@ -1,27 +1,14 @@
 //! gemm and gemv: layouts, quick returns and bad arguments.
 
-use std::cell::RefCell;
-use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use polyblas_blas::*;
 
-const ROW: i32 = 101;
-const COL: i32 = 102;
-const PLAIN: i32 = 111;
-const TRANS: i32 = 112;
+use crate::{COL, PLAIN, ROW, TRANS, assert_reported};
+
 const CONJ_PLAIN: i32 = 114;
 const NAN: f32 = f32::NAN;
-
-thread_local!(static REPORTS: RefCell<Vec<(String, i32)>> = const { RefCell::new(Vec::new()) });
-
-/// The handler of this program.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn xerbla_(name: *const c_char, position: &i32, len: usize) {
-    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy()[..len].to_owned();
-    REPORTS.with_borrow_mut(|reports| reports.push((name, *position)));
-}
 
 /// A matrix with a leading dimension of 5, and NaN in the gaps.
 fn stored<const C: usize>(rows: &[[f32; C]], has_dense_rows: bool) -> [f32; 25] {
@@ -120,8 +107,6 @@ fn a_bad_argument_goes_to_xerbla_and_nothing_is_written() {
     unsafe { sgemm_(n, n, &2, &2, &2, &1.0, no, &1, no, &2, &0.0, out, &2) };
     unsafe { sgemv_(n, &2, &2, &1.0, no, &2, no, &1, &0.0, out, &0) };
     unsafe { cblas_sgemm(ROW, PLAIN, PLAIN, 1, -1, 1, 1.0, no, 1, no, 1, 0.0, out, 1) };
-    let expected = [("SGEMM ", 2), ("SGEMM ", 8), ("SGEMV ", 11), ("SGEMM ", 4)];
-    let expected = expected.map(|(name, position)| (name.to_owned(), position));
-    assert_eq!(REPORTS.take(), expected);
+    assert_reported([("SGEMM ", 2), ("SGEMM ", 8), ("SGEMV ", 11), ("SGEMM ", 4)]);
     assert_eq!(c, [7.0; 4]);
 }

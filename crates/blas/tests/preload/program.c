@@ -1,5 +1,7 @@
 /* A program that knows nothing of polyblas. Its argument names what it does. */
 #include <cblas.h>
+#include <glob.h>
+#include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -51,6 +53,12 @@ static void threads_and_forks(void) {
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
 }
 
+static int has_started_a_thread(void) {
+    glob_t threads;
+    if (glob("/proc/self/task/*", 0, NULL, &threads)) _exit(4);
+    return threads.gl_pathc > 1;
+}
+
 #ifdef OWN_HANDLER
 void cblas_xerbla(CBLAS_INT position, const char *routine, const char *format, ...) {
     (void)format;
@@ -65,6 +73,12 @@ int main(int count, char **arguments) {
         multiply(SIZE);
     } else if (!strcmp(task, "threads-and-forks")) {
         threads_and_forks();
+    } else if (!strcmp(task, "openmp-limit")) {
+        for (int limit = 1; limit <= 2; limit++) {
+            omp_set_num_threads(limit);
+            multiply(SIZE);
+            puts(has_started_a_thread() ? "shared" : "alone");
+        }
     } else if (!strcmp(task, "crash")) {
         multiply(4);
         cblas_scopy(4, x, 1, (float *)64, 1);

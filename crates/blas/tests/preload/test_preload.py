@@ -10,16 +10,24 @@ import sys
 import tempfile
 import unittest
 from collections import Counter
+from itertools import product
 from pathlib import Path
+
+import each_name
 
 HERE = Path(__file__).parent
 BUILT = Path(os.environ["BUILT"])
 NETLIB = Path(os.environ["NETLIB"])
 POLYBLAS = BUILT / "polyblas"
 PROGRAM = BUILT / "program"
+PIP_PYTHON = Path(os.environ["PIP_PYTHON"])
+WITH_LIMITS = HERE / "with_limits.py"
+OF_NUMPY = {f"cblas_{p}{op}" for p in "sd" for op in ("gemm", "syrk", "gemv", "dot")}
 
 # The crashes are meant.
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+needs_two_cores = unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs two cores")
 
 
 class Preloaded(unittest.TestCase):
@@ -56,6 +64,9 @@ class Preloaded(unittest.TestCase):
         pattern = rf'^polyblas {kind}(?: [^|\n]*?)? {key}="?([^" \n]*)'
         return re.findall(pattern, self.trace.read_text(), re.MULTILINE)
 
+    def labels(self):
+        return set(self.values("end", "label"))
+
     def replay(self, *options):
         command = [POLYBLAS, "replay", self.trace, "--backends", "rust", *options]
         return subprocess.run(command, capture_output=True, text=True, check=False)
@@ -88,15 +99,28 @@ class OnAnyBackend:
 
     def test_netlib_levels_2_and_3(self):
         for p in "sd":
-            for level, name in ((2, p + "gemv"), (3, p + "gemm")):
-                tester = f"xblat{level}{p}"
-                report = self.run_tester(tester, f"{p}blat{level}.in", [name + "_"])
-                for part in ("TESTS OF ERROR-EXITS", "COMPUTATIONAL TESTS"):
+            for level, names in ((2, [p + "gemv"]), (3, [p + "gemm", p + "syrk"])):
+                tester, routines = f"xblat{level}{p}", [f"{name}_" for name in names]
+                report = self.run_tester(tester, f"{p}blat{level}.in", routines)
+                parts = ("TESTS OF ERROR-EXITS", "COMPUTATIONAL TESTS")
+                for name, part in product(names, parts):
                     self.assertRegex(report, rf"{name.upper()} +PASSED THE {part}")
-                tester = f"x{p}cblat{level}"
-                report = self.run_tester(tester, f"{p}in{level}", ["cblas_" + name])
-                for part in ("TESTS OF ERROR-EXITS", "COLUMN-MAJOR", "ROW-MAJOR"):
-                    self.assertRegex(report, rf"cblas_{name} +PASSED THE {part}")
+                tester, routines = f"x{p}cblat{level}", [f"cblas_{n}" for n in names]
+                report = self.run_tester(tester, f"{p}in{level}", routines)
+                parts = ("TESTS OF ERROR-EXITS", "COLUMN-MAJOR", "ROW-MAJOR")
+                for routine, part in product(routines, parts):
+                    self.assertRegex(report, rf"{routine} +PASSED THE {part}")
+
+    def test_each_name_takes_integers_of_its_width(self):
+        self.run_preloaded(sys.executable, HERE / "each_name.py")
+        expected = [plain for plain, _, _ in each_name.symbols()]
+        self.assertEqual(self.values("begin", "label"), expected)
+        self.assertEqual(self.values("end", "label"), expected)
+
+    @needs_two_cores
+    def test_a_limit_on_openmp_is_obeyed(self):
+        done = self.run_preloaded(PROGRAM, "openmp-limit", POLYBLAS_THREADS="2")
+        self.assertEqual(done.stdout.split(), ["alone", "shared", "done"])
 
     def test_a_product_runs_on_the_backend_with_its_threads(self):
         self.run_preloaded(PROGRAM, "multiply", POLYBLAS_THREADS="2")
@@ -130,12 +154,48 @@ class OnMkl(OnAnyBackend, Preloaded):
     backend = "mkl"
 
 
+class Wheels(Preloaded):
+    """pip's NumPy and SciPy, each with an OpenBLAS of its own."""
+
+    def test_numpy_is_traced(self):
+        self.run_preloaded(PIP_PYTHON, HERE / "with_numpy.py")
+        self.assertLessEqual(OF_NUMPY, self.labels())
+
+    def test_scipy_is_traced_and_keeps_its_other_routines(self):
+        self.run_preloaded(PIP_PYTHON, HERE / "with_scipy.py")
+        ops = ("gemm", "syrk", "gemv", "copy", "scal", "axpy", "dot")
+        self.assertLessEqual({f"{p}{op}_" for p in "sd" for op in ops}, self.labels())
+
+    def test_the_guard_names_an_overflow_in_a_gram_matrix(self):
+        # On the diagonal, in one square and in the last of several.
+        for columns in (3, 200):
+            program = f"import numpy; a = numpy.ones((5, {columns}), 'f4'); a[2, -1] = 1e20; a.T @ a"
+            done = self.run_preloaded(
+                PIP_PYTHON,
+                "-c",
+                program,
+                status=-signal.SIGABRT,
+                POLYBLAS_GUARD="error",
+            )
+            self.assertRegex(done.stderr, "error: cblas_ssyrk: `gemm f32 .*made here")
+
+    @needs_two_cores
+    def test_threadpoolctl_s_limits_are_obeyed(self):
+        for library, variable in (("openblas", "OMP_NUM"), ("mkl", "POLYBLAS")):
+            variables = {f"{variable}_THREADS": "2"}
+            done = self.run_preloaded(PIP_PYTHON, WITH_LIMITS, library, **variables)
+            self.assertEqual(done.stdout.split(), ["alone", "shared"])
+
+    def test_our_own_variable_overrides_another_library_s(self):
+        variables = {"POLYBLAS_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+        done = self.run_preloaded(PIP_PYTHON, WITH_LIMITS, "openblas", **variables)
+        self.assertEqual(done.stdout.split(), ["shared", "shared"])
+
+
 class Programs(Preloaded):
     def test_numpy_runs_and_its_trace_replays(self):
         self.run_preloaded(sys.executable, HERE / "with_numpy.py")
-        labels = set(self.values("end", "label"))
-        expected = {f"cblas_{p}{op}" for p in "sd" for op in ("gemm", "gemv", "dot")}
-        self.assertLessEqual(expected | {"dgemm_", "dgemv_", "dcopy_"}, labels)
+        self.assertLessEqual(OF_NUMPY | {"dgemm_", "dgemv_", "dcopy_"}, self.labels())
         done = self.replay("--json")
         self.assertEqual(done.returncode, 0, done.stderr)
         rows = [json.loads(line) for line in done.stdout.splitlines()]
@@ -189,10 +249,9 @@ class Programs(Preloaded):
         done = self.run_preloaded(BUILT / "linked", "bad-argument", LD_PRELOAD="")
         self.assertEqual(done.stdout, "handled cblas_sgemm 9\ndone\n")
 
-    def test_the_released_symbols_are_exported_and_no_others(self):
-        # A new routine is added here, not to the list of the release.
-        added = []
-        expected = (HERE / "symbols-0.1.0.txt").read_text().split() + added
+    def test_the_released_and_the_tested_symbols_are_exported_and_no_others(self):
+        released = (HERE / "symbols-0.1.0.txt").read_text().split()
+        expected = {*released, *(name for _, name, _ in each_name.symbols())}
         for library in (OnRust.library, OnMkl.library):
             command = ["nm", "--dynamic", "--defined-only", "--just-symbols", library]
             symbols = subprocess.check_output(command, text=True).split()

@@ -8,6 +8,8 @@ for dtype in (np.float32, np.float64):
     af, bf, xf = (values.astype(dtype) for values in (a, b, x))
     np.testing.assert_array_equal(af @ bf, a @ b)
     np.testing.assert_array_equal(bf.T @ af.T, b.T @ a.T)
+    np.testing.assert_array_equal(af.T @ af, a.T @ a)
+    np.testing.assert_array_equal(bf @ bf.T, b @ b.T)
     np.testing.assert_array_equal(af @ xf, a @ x)
     np.testing.assert_array_equal(xf @ bf, x @ b)
     np.testing.assert_array_equal(xf[::2] @ xf[1::2], x[::2] @ x[1::2])
