@@ -17,12 +17,20 @@ pub(crate) fn real_taps(axis: &PoolAxis) -> usize {
 }
 
 pub(crate) fn arithmetic(call: &Call) -> u64 {
-    let Some(call) = call.lowered() else { return 0 };
+    let call = match (call.op(), call.lowered()) {
+        (_, None) => return 0,
+        // It was lowered to one of its pieces.
+        (Op::TensorGemm(op), Some(piece)) if piece.op().product().is_none() => {
+            return op.c().count() as u64;
+        }
+        (_, Some(call)) => call,
+    };
     let taps = |geometry: &PoolGeometry, output: &TensorLayout| {
         product(geometry.axes().iter().map(real_taps).chain([output.count()]))
     };
     match call.op() {
         Op::Gemm(op) => product([2, op.c().count(), op.k().max(1)]),
+        Op::TensorGemm(op) => product([2, op.c().count(), op.matrix().k().max(1)]),
         Op::Axpy(op) => product([2, op.x().count()]),
         Op::Dot(op) => product([2, op.x().count()]),
         Op::Pool(op) => taps(op.geometry(), op.y()),
@@ -49,7 +57,7 @@ pub(crate) fn effort(call: &Call) -> u64 {
         call.operands().into_iter().map(|operand| operand.bytes() / operand.dtype.size() as u64);
     let visits = elements.fold(0, u64::saturating_add).saturating_mul(VISIT);
     visits.saturating_add(match call.op() {
-        Op::Gemm(_) => arithmetic(call) / 2,
+        Op::Gemm(_) | Op::TensorGemm(_) => arithmetic(call) / 2,
         _ => arithmetic(call).saturating_mul(VISIT / 2),
     })
 }

@@ -116,6 +116,7 @@ fn element_name(problem: &Problem<'_>, array: &Array, at: Index) -> String {
     let shape = array.operand.layout.shape();
     let shown = match problem.call.op() {
         Op::Pool(_) | Op::PoolBackward(_) => [&at[..2], &at[7 - shape.len()..]].concat(),
+        Op::TensorGemm(_) | Op::TensorCopy(_) => array.elements.spelt_out(at, shape.len()),
         Op::Gemm(_) if shape[0] == 1 => at[1..3].to_vec(),
         _ => at[shape[..2].iter().take_while(|&&len| len == 1).count()..3].to_vec(),
     };

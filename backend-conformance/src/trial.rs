@@ -61,7 +61,11 @@ fn data_for(call: &Call) -> Vec<Data> {
     let specials = |terms: u64| Specials(terms.saturating_mul(2).clamp(4, 1 << 13) as u32);
     let (geometry, is_forward) = match call.op().exhaustive() {
         Op::Gemm(op) => return vec![Integers, Uniform, specials(product([2, op.k()]))],
+        Op::TensorGemm(op) => {
+            return vec![Integers, Uniform, specials(product([2, op.matrix().k()]))];
+        }
         Op::Copy(_) => return vec![AnyBits, AnyBits, Specials(4)],
+        Op::Convert(_) | Op::TensorCopy(_) => return vec![Ties, AnyBits, Uniform, Specials(4)],
         Op::Scal(_) => return vec![Specials(4), AnyBits, Uniform],
         Op::Dot(op) => return vec![Integers, Constant, Uniform, specials(op.x().len() as u64)],
         Op::Stats(_) => {

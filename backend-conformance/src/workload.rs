@@ -69,7 +69,7 @@ impl<'a> Workload<'a> {
     /// Allocates and fills the operands in `memory`, or on the host for `None`. The same call gets the same data.
     pub fn new(call: &Call, memory: Option<&'a dyn Memory>) -> Result<Self> {
         let data = match call.op() {
-            Op::Gemm(op) if op.k() > LONGEST_INEXACT_SUM => Data::Integers,
+            op if op.product().is_some_and(|op| op.k() > LONGEST_INEXACT_SUM) => Data::Integers,
             Op::Dot(op) if op.x().len() > LONGEST_INEXACT_SUM => Data::Integers,
             _ => Data::Uniform,
         };

@@ -4,6 +4,7 @@ mod gemm;
 mod level1;
 mod pool;
 mod reported;
+mod tensors;
 
 use std::sync::OnceLock;
 
@@ -80,6 +81,10 @@ fn collect(level: Level) -> (Vec<Case>, Vec<String>) {
             Ok(vectors) => cases.add_vectors(&vectors),
             Err(error) => cases.errors.push(error.to_string()),
         }
+    }
+    for dtype in ELEMENT_TYPES {
+        cases.dtype = dtype;
+        tensors::add(&mut cases);
     }
     (cases.all, cases.errors)
 }

@@ -5,6 +5,7 @@ use polyblas_backend::DType;
 use polyblas_backend::exhaustive::DType as Type;
 
 use crate::bits::{encode, lowest, unwritten};
+use crate::cases::ELEMENT_TYPES;
 
 /// What the inputs of one run hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(crate) enum Data {
     Offset,
     /// One inexact value, whose rounding errors all point one way.
     Constant,
+    /// On or right beside the midpoint of two values of a narrower type, where rounding twice goes wrong.
+    Ties,
     /// Values that the caller sets element by element. Any that it leaves are random.
     Given,
 }
@@ -43,6 +46,7 @@ impl Data {
             Self::Tiny => "tiny values",
             Self::Offset => "values far from zero",
             Self::Constant => "equal values",
+            Self::Ties => "ties and their neighbours",
             Self::Given => "given values",
         }
     }
@@ -70,12 +74,28 @@ impl Data {
             Self::Offset => encode(dtype, rng.f64() + offset),
             Self::Constant => encode(dtype, 0.3),
             Self::AnyBits => any_bits(dtype, rng),
+            Self::Ties => tie(dtype, rng),
             Self::Specials(rarity) if rng.u32(..rarity) == 0 => specials[rng.usize(..3)],
             Self::NegativeInfinities if rng.u32(..8) != 0 => specials[0],
             _ => integers[rng.usize(..integers.len())],
         };
         (0..len).map(element).collect()
     }
+}
+
+fn tie(dtype: DType, rng: &mut Rng) -> u64 {
+    // The bits of the fraction and the range of the exponent, of f16, bf16 and f32.
+    let (digits, least, most) = [(10, -14, 15), (7, -126, 127), (23, -126, 127)][rng.usize(..3)];
+    let (normal, anywhere) = (1 << digits, rng.u32(..1 << digits));
+    let (steps, exponent) = match rng.u8(..16) {
+        0 => (0, least),
+        1 | 2 => (anywhere, least),
+        3 => (2 * normal - 1, most),
+        _ => (normal + anywhere, rng.i32(least..=most)),
+    };
+    let midpoint = (f64::from(steps) + 0.5) * 2f64.powi(exponent - digits);
+    let bits = encode(dtype, midpoint).max(1) + rng.u64(..3) - 1;
+    bits | if rng.bool() { encode(dtype, -0.0) } else { 0 }
 }
 
 /// Random bits, with more of the rare kinds than chance would give.
@@ -88,8 +108,13 @@ fn any_bits(dtype: DType, rng: &mut Rng) -> u64 {
         3..8 => bits & !exponent,
         _ => bits,
     };
-    // A kernel may make a signalling NaN quiet, which must not turn it into the mark of an unwritten element.
-    if bits | encode(dtype, f64::NAN) == unwritten(dtype) { 0 } else { bits }
+    // A kernel may make a NaN quiet, or cut it to a narrower type. Neither must give the mark of an unwritten element.
+    let digits = |dtype| encode(dtype, f64::INFINITY).trailing_zeros();
+    let payload = |dtype, bits: u64| bits << (64 - digits(dtype)) | 1 << 63;
+    let passes_in = |other| {
+        (payload(dtype, bits) ^ payload(other, unwritten(other))) >> (64 - digits(other)) == 0
+    };
+    if bits & exponent == exponent && ELEMENT_TYPES.into_iter().any(passes_in) { 0 } else { bits }
 }
 
 #[test]

@@ -89,11 +89,14 @@ impl Array {
         let store =
             store::allocate(dtype, len, site).map_err(|error| error.context(operand.name))?;
 
-        let is_pooling = matches!(call.op(), Op::Pool(_) | Op::PoolBackward(_));
-        let elements = Strided::new(
-            &if is_pooling { layout.ncdhw() } else { layout },
-            before + layout.origin(),
-        );
+        let origin = before + layout.origin();
+        let elements = match call.op() {
+            Op::Pool(_) | Op::PoolBackward(_) => Strided::new(&layout.ncdhw(), origin),
+            Op::TensorGemm(_) | Op::TensorCopy(_) if operand.name != "bias" => {
+                Strided::of_matrices(&layout, origin)
+            }
+            _ => Strided::new(&layout, origin),
+        };
         let regions = watched_regions(&layout, &elements, len);
         let mut array = Self { operand, elements, pattern: Vec::new(), regions, store };
         array.pattern = array.draw(len, data, placement, rng)?;

@@ -2,10 +2,10 @@
 
 use std::array::from_fn;
 
-use polyblas_backend::{FiniteStats, Op, Stats};
+use polyblas_backend::{DType, FiniteStats, Op, Stats};
 
 use super::{Expected, Grid, Judge, Problem};
-use crate::bits::encode;
+use crate::bits::{decode, encode};
 use crate::cost::product;
 use crate::operand::{Array, Index, indices};
 
@@ -18,7 +18,8 @@ pub(super) fn elementwise(problem: &Problem<'_>, grid: &Grid, judge: Judge<'_>) 
     let bits_of = |array: &Array, at| Expected::Bits(array.bits(array.elements.offset(at)));
     for at in grid.points() {
         let expected = match problem.call.op() {
-            Op::Copy(_) => bits_of(x, at),
+            Op::Copy(_) | Op::TensorCopy(_) if x.operand.dtype == dtype => bits_of(x, at),
+            Op::Convert(_) | Op::TensorCopy(_) => rounded_once(dtype, x.at(at)),
             Op::Scal(_) => Expected::exactly(alpha * x.at(at)),
             Op::Axpy(_) if alpha == 0.0 => bits_of(&problem.arrays[1], at),
             Op::Axpy(_) => {
@@ -30,6 +31,30 @@ pub(super) fn elementwise(problem: &Problem<'_>, grid: &Grid, judge: Judge<'_>) 
         };
         judge(output, at, expected);
     }
+}
+
+/// `encode` rounds twice on the way to a half, so it can be off by one place. This looks at both neighbours too.
+fn rounded_once(dtype: DType, value: f64) -> Expected {
+    if value.is_nan() {
+        return Expected::exactly(value);
+    }
+    let (near, infinity) = (encode(dtype, value.abs()), encode(dtype, f64::INFINITY));
+    let size = |bits| match bits == infinity {
+        // It rounds as the next power of two would.
+        true => 2.0 * decode(dtype, bits - 1) - decode(dtype, bits - 2),
+        false => decode(dtype, bits),
+    };
+    let is_past = |low: u64| {
+        let midpoint = (size(low) + size(low + 1)) / 2.0;
+        value.abs() > midpoint || value.abs() == midpoint && low % 2 == 1
+    };
+    let bits = match near {
+        _ if dtype.size() > 2 => near,
+        1.. if !is_past(near - 1) => near - 1,
+        _ if near < infinity && is_past(near) => near + 1,
+        _ => near,
+    };
+    Expected::Bits(bits | encode(dtype, 0f64.copysign(value)))
 }
 
 /// The shape without the axes along which every operand is broadcast.

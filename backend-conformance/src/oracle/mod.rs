@@ -34,14 +34,15 @@ pub(crate) struct Problem<'a> {
 impl Problem<'_> {
     /// The cost of one element of the output on its own, or of the returned value.
     pub fn cost_of_one(&self) -> u64 {
+        let of_product = |op| (gemm::distinct_terms(self.call, op) as u64).saturating_add(VISIT);
         let terms = match self.call.op().exhaustive() {
-            Op::Gemm(op) => {
-                return (gemm::distinct_terms(self.call, op) as u64).saturating_add(VISIT);
-            }
+            Op::Gemm(op) => return of_product(op),
+            Op::TensorGemm(op) => return of_product(op.matrix()),
             Op::Pool(op) => pool::forward_cost(op.geometry(), &self.arrays[0]),
             Op::PoolBackward(op) => pool::backward_cost(op, self.arrays),
             Op::Dot(_) | Op::Stats(_) => level1::distinct_terms(self.arrays),
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => 1,
+            Op::Convert(_) | Op::TensorCopy(_) => 1,
         };
         terms.saturating_mul(VISIT)
     }
@@ -50,6 +51,8 @@ impl Problem<'_> {
     pub fn solve(&self, grid: &Grid, judge: Judge<'_>) {
         match self.call.op().exhaustive() {
             Op::Gemm(op) => gemm::solve(self, op, grid, judge),
+            Op::TensorGemm(op) => gemm::solve(self, op.matrix(), grid, judge),
+            Op::Convert(_) | Op::TensorCopy(_) => level1::elementwise(self, grid, judge),
             Op::Pool(op) => pool::forward(self, op, grid, judge),
             Op::PoolBackward(op) => pool::backward(self, op, grid, judge),
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => {

@@ -57,6 +57,26 @@ template <class I> INLINE void expand(const Map& p) {
 }
 ENTRIES(expand, Map)
 
+template <class I> INLINE void from_f32(const Map& p) {
+    assign<I>(p, Reader<float>{p.x}, [](float x) { return narrow(Scalar(x)); });
+}
+ENTRIES(from_f32, Map)
+
+// Rounds towards zero, and sets the last bit if that lost anything. Rounding the result to a half then gives what
+// rounding x would: the nearest float could be a tie that x is not.
+INLINE float round_to_odd(double x) {
+    const float nearest = float(x);
+    const bool is_away = x > 0 ? nearest > x : nearest < x, is_inexact = nearest > x || nearest < x;
+    return __uint_as_float((__float_as_uint(nearest) - is_away) | is_inexact);
+}
+
+template <class I> INLINE void from_f64(const Map& p) {
+    assign<I>(p, Reader<double>{p.x}, [](double x) {
+        return narrow(sizeof(Element) == 2 ? Scalar(round_to_odd(x)) : Scalar(x));
+    });
+}
+ENTRIES(from_f64, Map)
+
 template <class I, int N> INLINE void scal(const Map& p) {
     const Scalar alpha = Scalar(p.factor);
     assign<I>(p, Reader<Pack<N>>{p.y}, [&](Pack<N> y) {

@@ -141,7 +141,7 @@ fn unpacked<'a>(
 }
 
 /// The same shape without gaps. Rows or columns stay the closer, so that a copy is coalesced on both sides.
-fn dense_like(layout: &MatLayout) -> Result<MatLayout> {
+pub(crate) fn dense_like(layout: &MatLayout) -> Result<MatLayout> {
     let [batch, rows, cols] = layout.shape();
     let matrix =
         match layout.row_stride() != 0 && layout.row_stride().abs() < layout.col_stride().abs() {

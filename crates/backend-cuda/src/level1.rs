@@ -1,9 +1,12 @@
 //! Ops that pass once over their elements: cuBLAS where it keeps the contract, and a kernel elsewhere.
 
+use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{
-    Args, Axpy, CopyOp, Dot, Element, Fill, Kernel, MatRef, Result, Scal, Scalar, Stats, StatsOp,
+    Args, Axpy, Convert, CopyOp, DType, Dot, Element, Fill, Kernel, MatRef, Result, Scal, Scalar,
+    Stats, StatsOp, bf16, f16,
 };
 
+use crate::gemm::dense_like;
 use crate::runtime::{Device, Vector};
 
 /// cuBLAS does not say in which order it sums a dot, so longer ones go to a kernel that sums in `f64`.
@@ -12,6 +15,26 @@ const LONGEST_CUBLAS_DOT: usize = 1 << 20;
 impl<T: Element> Kernel<CopyOp, T> for Device {
     fn run(&self, mut args: Args<'_, CopyOp, T>) -> Result<()> {
         self.run("copy", |gpu| gpu.copy(gpu.region(args.x())?, gpu.region(args.y().view())?))
+    }
+}
+
+impl<T: Element> Kernel<Convert, T> for Device {
+    fn run(&self, mut args: Args<'_, Convert, T>) -> Result<()> {
+        self.run("convert", |gpu| {
+            let mut x = match args.op().x_float() {
+                Float::F32 => gpu.region(args.x_as::<f32>()?),
+                Float::F64 => gpu.region(args.x_as::<f64>()?),
+                Float::F16 => gpu.region(args.x_as::<f16>()?),
+                Float::Bf16 => gpu.region(args.x_as::<bf16>()?),
+            }?;
+            // Each module knows one half, and widening it is exact.
+            if x.dtype().size() == 2 && T::DTYPE != DType::F32 {
+                let widened = gpu.scratch(DType::F32, dense_like(x.layout())?)?;
+                gpu.copy(x, widened)?;
+                x = widened;
+            }
+            gpu.copy(x, gpu.region(args.y().view())?)
+        })
     }
 }
 

@@ -101,7 +101,7 @@ impl<T: Element> Ops<T> for Device {
         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
         |self, op| {
             gemm => gemm::check_sizes(op).map(|()| Plan::new(self, op)),
-            copy | scal | fill | axpy | dot | stats | pool | pool_backward => Ok(Plan::new(self, op)),
+            copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Ok(Plan::new(self, op)),
         }
     );
 }

@@ -143,7 +143,7 @@ impl Half for bf16 {}
 impl<T: Half> Ops<T> for HalfKernels {
     every_op!(T, OPTIONS, |self, op| {
         gemm => self.function().and_then(|_| plan(self, op)),
-        copy | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
+        copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
     });
 }
 

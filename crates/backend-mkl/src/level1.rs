@@ -107,7 +107,7 @@ impl<S: Scalar> Ops<S> for Kernels<S> {
         fill => Ok(self.plan_lines(op, op.x(), op.x())?.slow_if(true)),
         // Its blocks are too short for MKL to thread, and each costs a call.
         dot => increments(op).map(|_| Plan::new(self, op).slow_if(true)),
-        stats | pool | pool_backward => Err(Decline::Op),
+        convert | stats | pool | pool_backward => Err(Decline::Op),
     });
 }
 

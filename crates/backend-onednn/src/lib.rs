@@ -98,7 +98,7 @@ impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
             gemm => self.matmuls.plan(op),
             pool => self.poolings.plan_forward(op),
             pool_backward => self.poolings.plan_backward(op),
-            copy | scal | fill | axpy | dot | stats => Err(Decline::Op),
+            copy | convert | scal | fill | axpy | dot | stats => Err(Decline::Op),
         }
     );
 }

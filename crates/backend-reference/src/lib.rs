@@ -39,7 +39,7 @@ impl<T: Element> Ops<T> for Loops {
         T,
         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
         |self, op| {
-            gemm | copy | scal | fill | axpy | dot | stats | pool | pool_backward => {
+            gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
                 Ok(Plan::new(self, op).slow_if(true))
             },
         }

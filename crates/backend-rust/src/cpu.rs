@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use polyblas_backend::exhaustive::Options;
-use polyblas_backend::{Element, Ops, Plan, every_op};
+use polyblas_backend::{Element, Ops, Plan, Spread, every_op};
 
 use crate::gemm::KernelRecord;
 use crate::simd::lanes::PoolVector;
@@ -30,9 +30,13 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
         T,
         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
         |self, op| {
-            gemm | copy | scal | fill | axpy | dot | stats | pool | pool_backward => {
+            gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
                 Ok(Plan::new(self, op))
             },
         }
     );
+
+    fn spreader(&self) -> Option<&dyn Spread> {
+        Some(self)
+    }
 }

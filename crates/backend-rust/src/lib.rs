@@ -20,6 +20,7 @@ mod pool;
 mod scratch;
 mod shortcuts;
 mod simd;
+mod spread;
 mod workers;
 
 use std::num::NonZeroUsize;

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use half::{bf16, f16};
 
 use crate::{
-    Axpy, CopyOp, Decline, Dot, Element, Features, Fill, Gemm, Memory, Planned, PoolBackward,
-    PoolForward, Scal, StatsOp,
+    Axpy, Convert, CopyOp, Decline, Dot, Element, Features, Fill, Gemm, Memory, Planned,
+    PoolBackward, PoolForward, Scal, Spread, StatsOp,
 };
 
 /// A provider of ops. Everything but the name is optional.
@@ -65,6 +65,11 @@ pub trait Ops<T: Element>: Send + Sync {
         Err(Decline::Op)
     }
 
+    /// Plans `y = x`, where y holds `T` and x another type.
+    fn convert<'a>(&'a self, op: &'a Convert) -> Planned<'a, Convert, T> {
+        Err(Decline::Op)
+    }
+
     /// Plans `x = alpha·x`.
     fn scal<'a>(&'a self, op: &'a Scal) -> Planned<'a, Scal, T> {
         Err(Decline::Op)
@@ -98,6 +103,11 @@ pub trait Ops<T: Element>: Send + Sync {
     /// Plans the gradient of pooling.
     fn pool_backward<'a>(&'a self, op: &'a PoolBackward) -> Planned<'a, PoolBackward, T> {
         Err(Decline::Op)
+    }
+
+    #[doc(hidden)]
+    fn spreader(&self) -> Option<&dyn Spread> {
+        None
     }
 }
 

@@ -9,9 +9,9 @@ use crate::memory::Place;
 use crate::op::{Describe, Lowering};
 use crate::view::locate;
 use crate::{
-    Access, Axpy, Backend, CopyOp, DType, Decline, Dot, Element, Fill, Gemm, Job, Operand,
+    Access, Axpy, Backend, Convert, CopyOp, DType, Decline, Dot, Element, Fill, Gemm, Job, Operand,
     Operation, PoolBackward, PoolForward, Result, Runner, Scal, Scalar, Speed, Stats, StatsOp,
-    Storage, StorageMut, Value,
+    Storage, StorageMut, TensorCopy, TensorGemm, Value,
 };
 
 macro_rules! ops {
@@ -57,8 +57,24 @@ ops!(
     Dot(Dot),
     Stats(StatsOp),
     Pool(PoolForward),
-    PoolBackward(PoolBackward)
+    PoolBackward(PoolBackward),
+    Convert(Convert),
+    TensorGemm(TensorGemm),
+    TensorCopy(TensorCopy)
 );
+
+impl Op {
+    /// A gemm, or the product at each position of a tensor gemm.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn product(&self) -> Option<&Gemm> {
+        match self {
+            Self::Gemm(op) => Some(op),
+            Self::TensorGemm(op) => Some(op.matrix()),
+            _ => None,
+        }
+    }
+}
 
 /// Calls a method of [`Call`] that is generic over the element type and the descriptor.
 macro_rules! typed {
@@ -164,12 +180,15 @@ impl Call {
             return Err(invalid!("{name}: ops compute on f32, f64, f16 or bf16, not on {dtype}"));
         };
         let call = Self::unchecked(op, float, 1.0, 0.0);
-        if let Op::Gemm(gemm) = &call.op
+        if matches!(&call.op, Op::Convert(convert) if convert.x_type() == dtype) {
+            return Err(invalid!("convert: x and y both hold {dtype}, which makes it a copy"));
+        }
+        if let Some(gemm) = call.op.product()
             && (gemm.a_type.is_some() || gemm.b_type.is_some() || gemm.tf32)
             && dtype != DType::F32
         {
             return Err(invalid!(
-                "gemm: half-precision factors and TF32 belong to an f32 product, not to {dtype}"
+                "{name}: half-precision factors and TF32 belong to an f32 product, not to {dtype}"
             ));
         }
         for output in call.operands().iter().filter(|operand| operand.access != Access::Read) {
@@ -187,7 +206,8 @@ impl Call {
     /// none, and stay as they are.
     #[must_use]
     pub fn with_alpha(mut self, alpha: f64) -> Self {
-        if matches!(self.op, Op::Gemm(_) | Op::Scal(_) | Op::Axpy(_) | Op::Fill(_)) {
+        if self.op.product().is_some() || matches!(self.op, Op::Scal(_) | Op::Axpy(_) | Op::Fill(_))
+        {
             self.alpha = self.scalar_bits(alpha);
         }
         self
@@ -196,7 +216,7 @@ impl Call {
     /// Sets the beta of a gemm, rounded to the call's precision. Other ops have none, and stay as they are.
     #[must_use]
     pub fn with_beta(mut self, beta: f64) -> Self {
-        if matches!(self.op, Op::Gemm(_)) {
+        if self.op.product().is_some() {
             self.beta = self.scalar_bits(beta);
         }
         self

@@ -143,16 +143,20 @@ impl From<Options> for Features {
 }
 
 macro_rules! ops {
-    ($($method:ident: $variant:ident($op:ident)),*) => {
+    ($($method:ident: $variant:ident($op:ident)),*; by pieces: $($tensor:ident),*) => {
         #[derive(Clone, Copy, Debug)]
         pub enum Op<'a> {
-            $($variant(&'a crate::$op)),*
+            $($variant(&'a crate::$op),)*
+            $($tensor(&'a crate::$tensor),)*
         }
 
         impl crate::Op {
             #[doc(hidden)]
             pub fn exhaustive(&self) -> Op<'_> {
-                match self { $(Self::$variant(op) => Op::$variant(op)),* }
+                match self {
+                    $(Self::$variant(op) => Op::$variant(op),)*
+                    $(Self::$tensor(op) => Op::$tensor(op),)*
+                }
             }
         }
 
@@ -175,7 +179,9 @@ ops!(
     dot: Dot(Dot),
     stats: Stats(StatsOp),
     pool: Pool(PoolForward),
-    pool_backward: PoolBackward(PoolBackward)
+    pool_backward: PoolBackward(PoolBackward),
+    convert: Convert(Convert);
+    by pieces: TensorGemm, TensorCopy
 );
 
 /// The methods of [`Backend`](crate::Backend) that give the ops of a type, and that type.

@@ -15,6 +15,8 @@
 //! - An option that a kernel could overlook is one of the [`Features`]. A backend is asked about it only after it has
 //!   opted in, so options added later are declined for it.
 //! - Empty operands and `alpha = 0` are lowered in [`Job::lower`], so no kernel has to treat them.
+//! - [`TensorGemm`] and [`TensorCopy`] are lowered while planning, to an op on matrices that runs many times under one
+//!   plan. So every backend serves them, and each is one call to the router, the trace and the guard.
 //!
 //! The cargo feature `ndarray` converts the views of ndarray 0.17 to these, by `From` and `TryFrom`, without a copy.
 
@@ -42,12 +44,17 @@ pub use element::{DType, Element, PoolIndex, Scalar, Value};
 pub use error::{Decline, Error, ErrorKind, Result};
 pub use features::Features;
 pub use half::{bf16, f16};
+#[doc(hidden)]
+pub use job::pieces::Spread;
 pub use job::{Args, Factor, GemmOptions, IndicesMut, Job, Runner, Saved};
-pub use layout::{ChannelOrder, Layout, MAX_RANK, MatLayout, MatOrder, TensorLayout, VecLayout};
+pub use layout::{
+    ChannelOrder, Layout, MAX_AXES, MAX_RANK, MatLayout, MatOrder, TensorLayout, VecLayout,
+};
 pub use memory::{Allocation, Buffer, Memory, MemoryId, Storage, StorageMut};
 pub use op::{
-    Access, Axpy, BiasAxis, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool, PoolAxis,
-    PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps,
+    Access, Axpy, BiasAxis, Convert, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool, PoolAxis,
+    PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps, TensorCopy,
+    TensorGemm,
 };
 pub use packed::Packed;
 pub use plan::{Kernel, Plan, Planned, Speed};

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::error::invalid;
+use crate::job::pieces;
 use crate::op::Lowering;
-use crate::{Args, Decline, Element, Operation, Result};
+use crate::{Args, Decline, Element, Operation, Ops, Result};
 
 /// The code that runs an op.
 pub trait Kernel<O: Operation, T: Element>: Send + Sync {
@@ -37,6 +38,8 @@ pub enum Speed {
 enum HeldKernel<'a, O: Operation, T: Element> {
     Borrowed(&'a dyn Kernel<O, T>),
     Shared(Arc<dyn Kernel<O, T>>),
+    /// For an op on tensors: the kernel that these ops have for its piece.
+    OfPiece(&'a dyn Ops<T>),
 }
 
 /// A kernel, and the descriptor that it was chosen for.
@@ -57,6 +60,10 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
     #[inline]
     pub fn shared(kernel: Arc<dyn Kernel<O, T>>, op: &'a O) -> Self {
         Self { kernel: HeldKernel::Shared(kernel), op, speed: Speed::Normal }
+    }
+
+    pub(crate) fn by_pieces(ops: &'a dyn Ops<T>, op: &'a O, speed: Speed) -> Self {
+        Self { kernel: HeldKernel::OfPiece(ops), op, speed }
     }
 
     /// Marks the plan as [`Speed::Slow`] if `slow` holds.
@@ -80,6 +87,7 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
         match &self.kernel {
             HeldKernel::Borrowed(kernel) => kernel.kernel_name(self.op),
             HeldKernel::Shared(kernel) => kernel.kernel_name(self.op),
+            HeldKernel::OfPiece(ops) => pieces::kernel_name(self.op, *ops),
         }
     }
 
@@ -90,14 +98,21 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
         if !std::ptr::eq(self.op, args.op()) || !self.op.has_work(false) {
             self.require_fit(args.op())?;
         }
+        self.run_fitting(args)
+    }
+
+    /// The descriptor of `args` must have passed [`Self::require_fit`].
+    #[inline(always)]
+    pub(crate) fn run_fitting(&self, args: Args<'_, O, T>) -> Result<O::Output<T>> {
         match &self.kernel {
             HeldKernel::Borrowed(kernel) => kernel.run(args),
             HeldKernel::Shared(kernel) => kernel.run(args),
+            HeldKernel::OfPiece(ops) => O::run_pieces(args, *ops).map(|()| Default::default()),
         }
     }
 
     #[cold]
-    fn require_fit(&self, op: &O) -> Result<()> {
+    pub(crate) fn require_fit(&self, op: &O) -> Result<()> {
         if self.op != op {
             return Err(invalid!(
                 "{}: the plan was made for {:?}, not for {op:?}",

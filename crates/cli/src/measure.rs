@@ -141,8 +141,10 @@ pub enum Bound {
 impl Bound {
     pub fn of(call: &Call) -> Self {
         match call.op().exhaustive() {
-            Op::Gemm(_) => Self::Arithmetic,
+            Op::Gemm(_) | Op::TensorGemm(_) => Self::Arithmetic,
             Op::Copy(_)
+            | Op::Convert(_)
+            | Op::TensorCopy(_)
             | Op::Scal(_)
             | Op::Fill(_)
             | Op::Axpy(_)

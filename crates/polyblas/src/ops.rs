@@ -38,6 +38,20 @@ impl Engine {
         self.run(&mut Job::gemm(alpha, a.into(), b.into(), beta, c, options)?)
     }
 
+    /// A [`gemm_with`](Self::gemm_with) at each position of up to eight batch axes. The last two axes of each tensor are
+    /// its rows and columns. As in NumPy, an input is broadcast along the batch axes that it lacks or that have length 1.
+    pub fn tensor_gemm<'a, T: Element>(
+        &self,
+        alpha: T::Scalar,
+        a: TensorRef<'a, T>,
+        b: TensorRef<'a, T>,
+        beta: T::Scalar,
+        c: TensorMut<'a, T>,
+        options: GemmOptions<'a, T>,
+    ) -> Result<()> {
+        self.run(&mut Job::tensor_gemm(alpha, a, b, beta, c, options)?)
+    }
+
     /// Rearranges a copy of `b`, in the same memory, for use as the B of many products.
     pub fn pack<T: Element>(&self, b: MatRef<'_, T>) -> Result<Packed<T>> {
         let memory = self
@@ -55,6 +69,16 @@ impl Engine {
         y: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
         self.run_quickly(Job::copy(x.into(), y.into())?)
+    }
+
+    /// `y = x` on tensors of one shape: bit for bit if they have one type, and otherwise rounded once, to nearest with
+    /// ties to even.
+    pub fn tensor_copy<X: Element, T: Element>(
+        &self,
+        x: TensorRef<'_, X>,
+        y: TensorMut<'_, T>,
+    ) -> Result<()> {
+        self.run(&mut Job::tensor_copy(x, y)?)
     }
 
     /// `x = alpha·x`. It multiplies, so 0·NaN and 0·inf are NaN: to clear `x`, use [`fill`](Self::fill).

@@ -4,6 +4,7 @@ mod conduct;
 mod gemm;
 mod level1;
 mod pool;
+mod tensors;
 
 use polyblas_backend::*;
 use polyblas_conformance::{Level, Suite};

@@ -103,11 +103,16 @@ impl Session<'_> {
         self.map("finish", c.float()?, &points, map)
     }
 
-    /// `y = x`, where y has the type of x or of its scalars.
+    /// `y = x`, rounded once. If x holds a half, y has its type or `f32`.
     pub fn copy(&mut self, x: Matrices<'_>, y: Matrices<'_>) -> Result<()> {
         let (dtype, mut points) = (x.float()?, points_of(y, Some(x), None));
         if dtype != y.float()? {
-            return self.map("expand", dtype, &points, Map::over(&points, 0));
+            let (name, module) = match dtype {
+                Float::F16 | Float::Bf16 => ("expand", dtype),
+                Float::F32 => ("from_f32", y.float()?),
+                Float::F64 => ("from_f64", y.float()?),
+            };
+            return self.map(name, module, &points, Map::over(&points, 0));
         }
         let [to, from, _] = points.operands;
         if to.strides == [0, 0, 1] && from.strides == [0, 0, 1] {

@@ -11,7 +11,7 @@ pub(crate) use elementwise::Finish;
 pub(crate) use pool::channel_order;
 
 #[cfg(test)]
-pub(crate) const PARAMETER_SIZES: [(&str, usize); 20] = {
+pub(crate) const PARAMETER_SIZES: [(&str, usize); 22] = {
     let (map, reduce) = (size_of::<elementwise::Map>(), size_of::<reduce::Reduce>());
     let pooling = size_of::<pool::Pooling>();
     [
@@ -20,6 +20,8 @@ pub(crate) const PARAMETER_SIZES: [(&str, usize); 20] = {
         ("copy", map),
         ("copy_packed", map),
         ("expand", map),
+        ("from_f32", map),
+        ("from_f64", map),
         ("scal", map),
         ("scal_packed", map),
         ("axpy", map),

@@ -5,20 +5,14 @@ use std::{ptr, slice};
 
 use polyblas_backend::{Args, CopyOp, Element, Fill, Kernel, MatLayout, Result};
 
-use super::BYTES_PER_THREAD;
 use super::lines::{Band, Line, Lines, short_row};
-use crate::block::{Strided, copy_block, copy_elements};
+use crate::block::{copy_block, copy_elements};
 use crate::cpu::Cpu;
-use crate::pieces::Pieces;
 use crate::simd::{Vector, finish_streaming, is_half};
-use crate::workers::Shared;
 
 /// From this size on, x and y together overflow most last-level caches. The output then bypasses them, which saves
 /// reading it first.
 const STREAMED_BYTES: usize = 12 << 20;
-
-/// The side of the squares in which a transpose proceeds: both fit the L2 cache, and their rows the TLB.
-const SQUARE: usize = 128;
 
 impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<CopyOp, T> for Cpu<V, T> {
     fn run(&self, mut args: Args<'_, CopyOp, T>) -> Result<()> {
@@ -56,13 +50,16 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
         y_layout: &MatLayout,
     ) -> Result<()> {
         let mut lines = Lines::new(x, x_layout, y, y_layout);
-        if lines.axes[2].x_stride.unsigned_abs() > 1
-            && let Some(dense) =
-                (0..2).rfind(|&axis| lines.axes[axis].x_stride == 1 && lines.axes[axis].len > 1)
-        {
-            lines.axes.swap(dense, 1);
-            // SAFETY: swapping axes leaves the same elements of x and y.
-            return unsafe { self.transpose(&lines) };
+        if lines.turn_for_transpose() {
+            // SAFETY: the square lies within x and y, and no other task has it.
+            return lines.for_each_square(&self.workers, &|from, to, rows, cols| unsafe {
+                // Vectors would widen halves, which can change the bits of a NaN.
+                if const { is_half::<T>() } {
+                    copy_elements(from, to, rows, cols);
+                } else {
+                    copy_block::<V, T, T>(&from, &to, rows, cols);
+                }
+            });
         }
         let streams = lines.count() >= STREAMED_BYTES / size_of::<T>();
         lines.for_each(&self.workers, &|band: Band<T>| {
@@ -92,44 +89,6 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                     }),
                 }
             }
-        })
-    }
-
-    /// Copies matrices that are dense along their middle axis in x, and closest along their last in y.
-    ///
-    /// # Safety
-    /// As for [`Self::copy`].
-    unsafe fn transpose(&self, lines: &Lines<T>) -> Result<()> {
-        let [matrices, rows, cols] = lines.axes;
-        let (bands, columns) =
-            (Pieces::at_most(rows.len, SQUARE, 16), Pieces::at_most(cols.len, SQUARE, 16));
-        let threads = self.workers.threads_for(lines.count(), BYTES_PER_THREAD / size_of::<T>());
-        let (squares, lines) = (bands.len() * columns.len(), Shared(lines));
-        let tasks = Pieces::count(matrices.len * squares, 4 * threads, 1);
-        self.workers.run(threads, tasks.len(), |task| {
-            for square in tasks.get(task) {
-                let (band, column) = (
-                    bands.get(square % squares / columns.len()),
-                    columns.get(square % columns.len()),
-                );
-                let (x, y) = lines.get().at([square / squares, band.start, column.start]);
-                let from = Strided {
-                    ptr: x.cast_mut(),
-                    row_stride: rows.x_stride,
-                    col_stride: cols.x_stride,
-                };
-                let to = Strided { ptr: y, row_stride: rows.y_stride, col_stride: cols.y_stride };
-                // SAFETY: the square lies within x and y, and no other task has it.
-                unsafe {
-                    // Vectors would widen halves, which can change the bits of a NaN.
-                    if const { is_half::<T>() } {
-                        copy_elements(from, to, band.len(), column.len());
-                    } else {
-                        copy_block::<V, T, T>(&from, &to, band.len(), column.len());
-                    }
-                }
-            }
-            Ok(())
         })
     }
 }

@@ -5,13 +5,20 @@ use std::cmp::Reverse;
 use polyblas_backend::{MatLayout, Result};
 
 use super::BYTES_PER_THREAD;
+use crate::block::Strided;
 use crate::pieces::Pieces;
 use crate::workers::{Shared, Workers};
 
+/// The side of the squares in which a transpose proceeds: both fit the L2 cache, and their rows the TLB.
+const SQUARE: usize = 128;
+
+/// Receives a block of x, the same block of y, and their rows and columns.
+type VisitBlock<'a, X, T> = &'a (dyn Fn(Strided<X>, Strided<T>, usize, usize) + Sync);
+
 /// A piece of one line of x and y.
-pub(super) struct Line<T> {
+pub(super) struct Line<T, X = T> {
     pub len: usize,
-    pub x: *const T,
+    pub x: *const X,
     pub x_stride: isize,
     pub y: *mut T,
     pub y_stride: isize,
@@ -24,8 +31,8 @@ impl<T> Line<T> {
 }
 
 /// Lines of one length, evenly spaced.
-pub(super) struct Band<T> {
-    pub first: Line<T>,
+pub(super) struct Band<T, X = T> {
+    pub first: Line<T, X>,
     pub rows: Axis,
 }
 
@@ -49,8 +56,8 @@ pub(super) struct Axis {
 }
 
 /// The same elements with y's shortest stride last and ascending, and with axes merged where both allow it.
-pub(super) struct Lines<T> {
-    pub x: *const T,
+pub(super) struct Lines<T, X = T> {
+    pub x: *const X,
     pub y: *mut T,
     pub axes: [Axis; 3],
 }
@@ -67,8 +74,8 @@ pub(crate) fn short_row<T>(x: &MatLayout, y: &MatLayout) -> Option<usize> {
     dense_row(y).filter(|&len| x.col_stride() == 1 && len < 2 * BYTES_PER_THREAD / size_of::<T>())
 }
 
-impl<T> Lines<T> {
-    pub fn new(mut x: *const T, x_layout: &MatLayout, mut y: *mut T, y_layout: &MatLayout) -> Self {
+impl<T, X> Lines<T, X> {
+    pub fn new(mut x: *const X, x_layout: &MatLayout, mut y: *mut T, y_layout: &MatLayout) -> Self {
         let mut sorted = [0, 1, 2].map(|axis| {
             let (len, x_stride, y_stride) =
                 (y_layout.shape()[axis], x_layout.strides()[axis], y_layout.strides()[axis]);
@@ -104,7 +111,7 @@ impl<T> Lines<T> {
     }
 
     /// The addresses of an element in x and y.
-    pub fn at(&self, index: [usize; 3]) -> (*const T, *mut T) {
+    pub fn at(&self, index: [usize; 3]) -> (*const X, *mut T) {
         index.iter().zip(&self.axes).fold((self.x, self.y), |(x, y), (&at, axis)| {
             (
                 x.wrapping_offset(at as isize * axis.x_stride),
@@ -113,8 +120,38 @@ impl<T> Lines<T> {
         })
     }
 
+    /// Whether x is dense along another axis than y's last. If so, that becomes the middle one.
+    pub fn turn_for_transpose(&mut self) -> bool {
+        let is_dense = |axis: &Axis| axis.x_stride == 1 && axis.len > 1;
+        let dense = self.axes[..2].iter().rposition(is_dense);
+        let dense = dense.filter(|_| self.axes[2].x_stride.unsigned_abs() > 1);
+        dense.inspect(|&dense| self.axes.swap(dense, 1)).is_some()
+    }
+
+    /// Calls `visit` on squares of the last two axes that hold each element once, on several threads if that pays.
+    pub fn for_each_square(&self, workers: &Workers, visit: VisitBlock<'_, X, T>) -> Result<()> {
+        let [matrices, rows, cols] = self.axes;
+        let (bands, columns) =
+            (Pieces::at_most(rows.len, SQUARE, 16), Pieces::at_most(cols.len, SQUARE, 16));
+        let threads = workers.threads_for(self.count(), BYTES_PER_THREAD / size_of::<T>());
+        let (squares, lines) = (bands.len() * columns.len(), Shared(self));
+        let tasks = Pieces::count(matrices.len * squares, 4 * threads, 1);
+        workers.run(threads, tasks.len(), |task| {
+            for square in tasks.get(task) {
+                let band = bands.get(square % squares / columns.len());
+                let column = columns.get(square % columns.len());
+                let (x, y) = lines.get().at([square / squares, band.start, column.start]);
+                let ptr = x.cast_mut();
+                let from = Strided { ptr, row_stride: rows.x_stride, col_stride: cols.x_stride };
+                let to = Strided { ptr: y, row_stride: rows.y_stride, col_stride: cols.y_stride };
+                visit(from, to, band.len(), column.len());
+            }
+            Ok(())
+        })
+    }
+
     /// Calls `visit` on bands that hold each element once, on several threads if that pays.
-    pub fn for_each(&self, workers: &Workers, visit: &(dyn Fn(Band<T>) + Sync)) -> Result<()> {
+    pub fn for_each(&self, workers: &Workers, visit: &(dyn Fn(Band<T, X>) + Sync)) -> Result<()> {
         let (count, [_, middle, inner]) = (self.count(), self.axes);
         let threads = workers.threads_for(count, BYTES_PER_THREAD / size_of::<T>());
         let tasks_per_thread = (count / threads / (1 << 18)).clamp(1, 8);

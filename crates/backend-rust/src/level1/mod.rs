@@ -1,5 +1,6 @@
 //! Ops that pass once over their elements, and so run at the speed of the cache or memory that holds them.
 
+mod convert;
 mod copy;
 mod dot;
 mod lines;

@@ -7,7 +7,7 @@ use crate::backend;
 use crate::operands::{Data, run};
 
 /// Each is large enough to be shared, and takes another path.
-const CALLS: [&str; 27] = [
+const CALLS: [&str; 30] = [
     "gemm f32 m=100 n=70 k=90",
     "gemm f32 m=150 n=515 k=300 beta=0.3",
     "gemm f64 m=260 n=49 k=600 alpha=0.7",
@@ -28,6 +28,9 @@ const CALLS: [&str; 27] = [
     "gemm f32 m=33 n=450 k=400 b=packed bias=per_column activation=relu",
     "gemm f32 m=3 n=600 k=500 b=t b_type=f16",
     "gemm bf16 m=90 n=200 k=300 c=t beta=0.5",
+    "tensor_gemm f32 m=8 n=8 k=16 batch=6x7x8 a_batch=0,128,0 b_batch=128,0,768 beta=1",
+    "tensor_gemm f64 m=60 n=70 k=80 batch=2x2 a_batch=0,4800 b_batch=5600,0",
+    "convert f16 n=150001 x_type=f64",
     "dot f32 n=200003",
     "dot f64 n=70001 incx=2 incy=-1",
     "stats f32 n=200003",
@@ -69,4 +72,26 @@ fn calls_from_inside_a_rayon_pool_do_not_disturb_each_other() {
             }
         });
     }
+}
+
+#[test]
+fn many_small_pieces_run_side_by_side_and_each_alone() {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::time::{Duration, Instant};
+
+    use polyblas_backend::{Backend, thread_limit};
+
+    let backend = backend(Isa::Portable, 2);
+    let (started, deadline) = (AtomicUsize::new(0), Instant::now() + Duration::from_secs(60));
+    let meet = |_| {
+        started.fetch_add(1, SeqCst);
+        while started.load(SeqCst) < 2 {
+            assert!(Instant::now() < deadline, "no other thread took a piece");
+            std::thread::yield_now();
+        }
+        assert_eq!(thread_limit().get(), 1);
+        Ok(())
+    };
+    backend.f32().unwrap().spreader().unwrap().spread(512, 1024, 128, &meet).unwrap();
 }

@@ -3,9 +3,9 @@
 use super::Job;
 use crate::error::invalid;
 use crate::{
-    Axpy, BiasAxis, CopyOp, DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut, MatRef,
-    Operation, PoolBackward, PoolForward, Result, Saved, Scal, StatsOp, TensorMut, TensorRef,
-    VecRef, View, ViewMut,
+    Axpy, BiasAxis, Convert, CopyOp, DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut,
+    MatRef, Operation, Ops, PoolBackward, PoolForward, Result, Saved, Scal, StatsOp, TensorMut,
+    TensorRef, VecRef, View, ViewMut,
 };
 
 /// The scalars and operands of one run of a kernel. Holding it is the right to write the outputs.
@@ -37,6 +37,11 @@ impl<'a, O: Operation, T: Element> Args<'a, O, T> {
     #[inline(always)]
     pub fn reborrow(&mut self) -> Args<'_, O, T> {
         Args(self.0)
+    }
+
+    pub(crate) fn run_pieces(self, ops: &dyn Ops<T>) -> Result<()> {
+        // SAFETY: holding `self` is the right to write the outputs.
+        unsafe { self.0.run_pieces(ops) }
     }
 
     /// # Safety
@@ -111,7 +116,7 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
     /// A, which must hold `U`.
     #[inline(always)]
     pub fn a_as<U: Element>(&self) -> Result<MatRef<'a, U>> {
-        require_type::<U>("A", self.op().a_type.unwrap_or(T::DTYPE))?;
+        require_type::<U>("gemm: A", self.op().a_type.unwrap_or(T::DTYPE))?;
         // SAFETY: operand 0 is A, and has that type.
         Ok(unsafe { self.input(0, self.op().a) })
     }
@@ -137,7 +142,7 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
                 "gemm: a kernel reads a packed B with `panels`, and any other with `b` or `b_as`"
             ));
         }
-        require_type::<U>("B", self.op().b_type.unwrap_or(T::DTYPE))?;
+        require_type::<U>("gemm: B", self.op().b_type.unwrap_or(T::DTYPE))?;
         // SAFETY: operand 1 is B, and has that type.
         Ok(unsafe { self.input(1, self.op().b) })
     }
@@ -154,7 +159,7 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
 fn require_type<U: Element>(name: &str, stored: DType) -> Result<()> {
     #[cold]
     fn wrong_type(name: &str, stored: DType, asked: DType) -> Error {
-        invalid!("gemm: {name} holds {stored}, but the kernel asked for {asked}")
+        invalid!("{name} holds {stored}, but the kernel asked for {asked}")
     }
     if stored == U::DTYPE { Ok(()) } else { Err(wrong_type(name, stored, U::DTYPE)) }
 }
@@ -162,6 +167,17 @@ fn require_type<U: Element>(name: &str, stored: DType) -> Result<()> {
 impl<'a, T: Element> Args<'a, CopyOp, T> {
     operand!(x: MatRef at 0);
     operand!(mut y: MatMut at 1);
+}
+
+impl<'a, T: Element> Args<'a, Convert, T> {
+    operand!(mut y: MatMut at 1);
+
+    /// x, which must hold `U`: see [`Convert::x_type`].
+    pub fn x_as<U: Element>(&self) -> Result<MatRef<'a, U>> {
+        require_type::<U>("convert: x", self.op().x_type())?;
+        // SAFETY: operand 0 is x, and has that type.
+        Ok(unsafe { self.input(0, *self.op().x()) })
+    }
 }
 
 impl<T: Element> Args<'_, Scal, T> {

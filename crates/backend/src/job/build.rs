@@ -11,8 +11,8 @@ use crate::error::invalid;
 use crate::memory::Place;
 use crate::{
     Axpy, BiasAxis, CopyOp, DType, Dot, Element, Fill, Gemm, MatLayout, MatMut, MatRef, Packed,
-    Pool, PoolBackward, PoolForward, PoolIndex, Result, Scal, StatsOp, TensorMut, TensorRef, Value,
-    VecRef,
+    Pool, PoolBackward, PoolForward, PoolIndex, Result, Scal, StatsOp, TensorCopy, TensorGemm,
+    TensorMut, TensorRef, Value, VecRef,
 };
 
 /// A or B of a gemm on `T`. It is made, by `into`, from a [`MatRef`] or (for B) a `&`[`Packed`]. These hold `T`, or
@@ -171,6 +171,37 @@ impl<'a, T: Element> Job<'a, Gemm, T> {
                 }
             }
         }
+    }
+}
+
+impl<'a, T: Element> Job<'a, TensorGemm, T> {
+    /// A [`gemm`](Job::gemm) at each position of the batch axes of `c`.
+    pub fn tensor_gemm(
+        alpha: T::Scalar,
+        a: TensorRef<'a, T>,
+        b: TensorRef<'a, T>,
+        beta: T::Scalar,
+        c: TensorMut<'a, T>,
+        options: GemmOptions<'a, T>,
+    ) -> Result<Self> {
+        let mut op = TensorGemm::new(a.layout, b.layout, c.layout)?;
+        (op.matrix.relu, op.matrix.tf32) = (options.relu, options.tf32);
+        let (mut places, mut count) = ([a.place, b.place, c.place, Place::ABSENT], 3);
+        if let Some((axis, bias)) = options.bias {
+            op.matrix = op.matrix.with_bias(axis, bias.layout)?;
+            (places[3], count) = (bias.place, 4);
+        }
+        // SAFETY: the descriptor addresses the elements of these views, in this order.
+        unsafe { Self::new(op, [alpha, beta], &places[..count]) }
+    }
+}
+
+impl<'a, T: Element> Job<'a, TensorCopy, T> {
+    /// `y = x`, rounded once if their types differ.
+    pub fn tensor_copy<U: Element>(x: TensorRef<'a, U>, y: TensorMut<'a, T>) -> Result<Self> {
+        let op = TensorCopy::new(U::DTYPE, x.layout, y.layout)?;
+        // SAFETY: the descriptor has the layouts and types of these views, in this order.
+        unsafe { Self::new(op, unscaled::<T>(), &[x.place, y.place]) }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod args;
 mod build;
+pub(crate) mod pieces;
 mod staging;
 
 use std::marker::PhantomData;
@@ -15,7 +16,7 @@ use num_traits::{One, Zero};
 
 use crate::error::invalid;
 use crate::memory::Place;
-use crate::op::{Lowering, MAX_OPERANDS};
+use crate::op::{Axes, Lowering, MAX_OPERANDS};
 use crate::{
     Backend, Call, Element, Error, ErrorKind, Fill, MemoryId, Operand, Operation, Result, Scal,
     TensorRef, Value,
@@ -111,19 +112,27 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
 
     #[cold]
     fn run_lowered(&mut self, kernels: &impl Runner) -> Result<O::Output<T>> {
-        let (one, zero, c) = (T::Scalar::one(), T::Scalar::zero(), &self.places[2..3]);
+        let (one, zero) = (T::Scalar::one(), T::Scalar::zero());
+        let outer = self.op.pieces(T::DTYPE, true).map_or(Axes::NONE, |(_, outer)| outer);
+        let outputs = (0..outer.count())
+            .map(|index| [self.places[2].offset(outer.offsets(index)[2], size_of::<T>())]);
         match self.op.lowering(self.alpha.is_zero(), self.beta.is_zero()) {
             Lowering::Direct => return kernels.run(self),
             Lowering::Nothing => {}
             Lowering::Scale(layout) => {
-                // SAFETY: the layout is that of the output in `c`, which `self` lends.
-                let scal = unsafe { Job::<_, T>::new(Scal::new(layout), [self.beta, zero], c) };
-                kernels.run(&mut scal?)?;
+                for c in outputs {
+                    // SAFETY: the layout is that of the output in `c`, which `self` lends.
+                    let scal =
+                        unsafe { Job::<_, T>::new(Scal::new(layout), [self.beta, zero], &c) };
+                    kernels.run(&mut scal?)?;
+                }
             }
             Lowering::Zero(layout) => {
-                // SAFETY: as above.
-                let fill = unsafe { Job::<_, T>::new(Fill::new(layout), [zero, zero], c) };
-                kernels.run(&mut fill?)?;
+                for c in outputs {
+                    // SAFETY: as above.
+                    let fill = unsafe { Job::<_, T>::new(Fill::new(layout), [zero, zero], &c) };
+                    kernels.run(&mut fill?)?;
+                }
             }
             Lowering::Reduced(op) => {
                 // The emptied factors have the product's type, for which half-precision ones were not aligned.

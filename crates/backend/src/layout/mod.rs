@@ -11,7 +11,7 @@ mod vector;
 use std::fmt::{self, Debug, Display};
 
 pub use matrix::{MatLayout, MatOrder};
-pub use tensor::{ChannelOrder, MAX_RANK, TensorLayout};
+pub use tensor::{ChannelOrder, MAX_AXES, MAX_RANK, TensorLayout};
 pub use vector::VecLayout;
 
 use crate::error::invalid;
@@ -120,8 +120,8 @@ fn checked_strides<const N: usize>(
 fn dense_strides(
     shape: &[usize],
     order: impl DoubleEndedIterator<Item = usize>,
-) -> [isize; MAX_RANK] {
-    let (mut strides, mut step) = ([0; MAX_RANK], 1isize);
+) -> [isize; MAX_AXES] {
+    let (mut strides, mut step) = ([0; MAX_AXES], 1isize);
     for axis in order.rev() {
         strides[axis] = step;
         step = step.wrapping_mul(shape[axis] as isize);
@@ -151,7 +151,7 @@ pub(crate) struct Joined<'a, T>(pub &'a [T], pub &'a str);
 impl<T: Display> Display for Joined<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, value) in self.0.iter().enumerate() {
-            if index > MAX_RANK {
+            if index > MAX_AXES {
                 return write!(f, "{}…", self.1);
             }
             write!(f, "{}{value}", if index == 0 { "" } else { self.1 })?;

@@ -1,5 +1,6 @@
 //! The layout of a tensor, of which the other layouts are special cases.
 
+use std::array::from_fn;
 use std::cmp::Reverse;
 use std::fmt;
 
@@ -9,8 +10,11 @@ use super::{
 use crate::Result;
 use crate::error::invalid;
 
-/// The most axes that a tensor has: batch, channels and three spatial ones.
+/// The most axes that a tensor with channels has: batch, channels and three spatial ones.
 pub const MAX_RANK: usize = 5;
+
+/// The most axes that any tensor has: eight batch axes, rows and columns.
+pub const MAX_AXES: usize = 10;
 
 /// Where a dense tensor of shape `[N, C, spatial...]` stores its channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,19 +25,19 @@ pub enum ChannelOrder {
     Last,
 }
 
-/// Up to [`MAX_RANK`] axes with any strides. The stride of an axis of length 1 reads as 0.
+/// Up to [`MAX_AXES`] axes with any strides. The stride of an axis of length 1 reads as 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TensorLayout {
     rank: usize,
     /// Axes past the rank have length 1.
-    shape: [usize; MAX_RANK],
-    strides: [isize; MAX_RANK],
+    shape: [usize; MAX_AXES],
+    strides: [isize; MAX_AXES],
 }
 
 impl TensorLayout {
     /// A tensor with one stride for each axis.
     pub fn new(shape: &[usize], strides: &[isize]) -> Result<Self> {
-        require_rank(shape)?;
+        require_rank(shape, "a tensor", MAX_AXES)?;
         if strides.len() != shape.len() {
             let (shape, strides) = (Joined(shape, "x"), Joined(strides, ", "));
             return Err(invalid!("shape {shape} needs one stride for each axis, not ({strides})"));
@@ -46,18 +50,50 @@ impl TensorLayout {
 
     /// A dense tensor. The shape is `[N, C, spatial...]` in either order.
     pub fn dense(shape: &[usize], order: ChannelOrder) -> Result<Self> {
-        require_rank(shape)?;
+        require_rank(shape, "a tensor with channels", MAX_RANK)?;
         let rank = shape.len();
-        let mut axes = [0, 1, 2, 3, 4];
+        let mut axes = from_fn::<_, MAX_AXES, _>(|axis| axis);
         if order == ChannelOrder::Last && rank > 2 {
             axes[1..rank].rotate_left(1);
         }
         Self::new(shape, &dense_strides(shape, axes[..rank].iter().copied())[..rank])
     }
 
+    pub(crate) fn row_major(shape: &[usize]) -> Result<Self> {
+        require_rank(shape, "a tensor", MAX_AXES)?;
+        Self::new(shape, &dense_strides(shape, 0..shape.len())[..shape.len()])
+    }
+
+    /// The same elements, with axis `order[i]` in place `i`.
+    pub(crate) fn permuted(&self, order: &[usize]) -> Result<Self> {
+        if order.len() != self.rank || !(0..self.rank).all(|axis| order.contains(&axis)) {
+            let (order, shape) = (Joined(order, ", "), Joined(self.shape(), "x"));
+            return Err(invalid!("({order}) is not an order of the axes of a tensor of {shape}"));
+        }
+        Ok(Self::of_checked_axes(order.iter().map(|&axis| (self.shape[axis], self.strides[axis]))))
+    }
+
+    /// The layout with these lengths and strides, which are those of some layout.
+    pub(crate) fn of_checked_axes(axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        let mut layout = Self::unchecked(&[], &[]);
+        for (axis, (len, stride)) in axes.enumerate() {
+            (layout.rank, layout.shape[axis], layout.strides[axis]) = (axis + 1, len, stride);
+        }
+        layout
+    }
+
+    /// One matrix of a tensor, whose rows times columns must be within the limit even if it is empty.
+    pub(crate) fn last_two_axes(&self) -> MatLayout {
+        let (rows, cols) = (self.rank - 2, self.rank - 1);
+        MatLayout {
+            shape: [1, self.shape[rows], self.shape[cols]],
+            strides: [0, self.strides[rows], self.strides[cols]],
+        }
+    }
+
     fn unchecked(shape: &[usize], strides: &[isize]) -> Self {
         let rank = shape.len();
-        let mut layout = Self { rank, shape: [1; MAX_RANK], strides: [0; MAX_RANK] };
+        let mut layout = Self { rank, shape: [1; MAX_AXES], strides: [0; MAX_AXES] };
         layout.shape[..rank].copy_from_slice(shape);
         layout.strides[..rank].copy_from_slice(&strides[..rank]);
         layout
@@ -80,25 +116,27 @@ impl TensorLayout {
         Self::dense(self.shape(), order).is_ok_and(|dense| dense == *self)
     }
 
-    /// The same elements as `[N, C, D, H, W]`, with length 1 for the outer spatial axes that it lacks.
+    /// The same elements as `[N, C, D, H, W]`, with length 1 for the outer spatial axes that it lacks. A
+    /// tensor with more axes stays as it is.
     #[must_use]
     pub fn ncdhw(mut self) -> Self {
-        self.shape[2..].rotate_right((MAX_RANK - self.rank).min(3));
-        self.strides[2..].rotate_right((MAX_RANK - self.rank).min(3));
-        self.rank = MAX_RANK;
+        let lacking = MAX_RANK.saturating_sub(self.rank);
+        self.shape[2..MAX_RANK].rotate_right(lacking.min(3));
+        self.strides[2..MAX_RANK].rotate_right(lacking.min(3));
+        self.rank += lacking;
         self
     }
 
     /// The axes from the longest stride to the shortest.
-    fn axes_by_stride(&self) -> [usize; MAX_RANK] {
-        let mut axes = [0, 1, 2, 3, 4];
+    fn axes_by_stride(&self) -> [usize; MAX_AXES] {
+        let mut axes = from_fn::<_, MAX_AXES, _>(|axis| axis);
         axes[..self.rank].sort_by_key(|&axis| Reverse(self.strides[axis].unsigned_abs()));
         axes
     }
 
     /// The shape with each broadcast axis cut to one element.
-    fn stored_shape(&self) -> [usize; MAX_RANK] {
-        std::array::from_fn(|axis| match self.strides[axis] {
+    fn stored_shape(&self) -> [usize; MAX_AXES] {
+        from_fn(|axis| match self.strides[axis] {
             0 => self.shape[axis].min(1),
             _ => self.shape[axis],
         })
@@ -117,8 +155,7 @@ impl TensorLayout {
     /// The layout without gaps or negative strides. It keeps the order of its axes, and broadcast ones stay so.
     pub(crate) fn compacted(&self) -> Self {
         let dense = dense_strides(&self.stored_shape(), self.axes_by_stride().into_iter());
-        let strides =
-            std::array::from_fn(|axis| if self.strides[axis] == 0 { 0 } else { dense[axis] });
+        let strides = from_fn(|axis| if self.strides[axis] == 0 { 0 } else { dense[axis] });
         Self { strides, ..*self }
     }
 
@@ -135,7 +172,7 @@ impl TensorLayout {
             outer -= 1;
             run *= self.shape[outer];
         }
-        let (mut index, mut offset) = ([0; MAX_RANK], 0);
+        let (mut index, mut offset) = ([0; MAX_AXES], 0);
         loop {
             visit(offset, run)?;
             let Some(axis) = (0..outer).rfind(|&axis| index[axis] + 1 < self.shape[axis]) else {
@@ -150,7 +187,7 @@ impl TensorLayout {
     /// Splits the tensor into equal batches of matrices that hold its elements in row-major order: their layout, and
     /// the offset of each. Axes that are evenly spaced are merged first, so there is usually one.
     pub(crate) fn matrices(&self) -> (MatLayout, impl Iterator<Item = isize> + use<>) {
-        let (mut shape, mut strides, mut at) = ([1; MAX_RANK], [0; MAX_RANK], MAX_RANK - 1);
+        let (mut shape, mut strides, mut at) = ([1; MAX_AXES], [0; MAX_AXES], MAX_AXES - 1);
         if self.is_empty() {
             shape[at] = 0;
         } else {
@@ -165,20 +202,26 @@ impl TensorLayout {
                 shape[at] *= self.shape[axis];
             }
         }
-        let ([outer, inner, shape @ ..], [outer_stride, inner_stride, strides @ ..]) =
+        let ([outer @ .., batch, rows, cols], [.., batch_stride, row_stride, col_stride]) =
             (shape, strides);
-        let offsets = (0..outer * inner).map(move |index| {
-            (index / inner) as isize * outer_stride + (index % inner) as isize * inner_stride
+        let offsets = (0..outer.iter().product()).map(move |mut index: usize| {
+            let steps = outer.iter().zip(strides).rev().map(|(len, stride)| {
+                let at = index % len;
+                index /= len;
+                at as isize * stride
+            });
+            steps.sum()
         });
-        (MatLayout { shape, strides }, offsets)
+        let strides = [batch_stride, row_stride, col_stride];
+        (MatLayout { shape: [batch, rows, cols], strides }, offsets)
     }
 }
 
-fn require_rank(shape: &[usize]) -> Result<()> {
-    if shape.len() <= MAX_RANK {
+fn require_rank(shape: &[usize], kind: &str, most: usize) -> Result<()> {
+    if shape.len() <= most {
         return Ok(());
     }
-    Err(invalid!("a tensor has at most {MAX_RANK} axes, but this one has {}", shape.len()))
+    Err(invalid!("{kind} has at most {most} axes, but this one has {}", shape.len()))
 }
 
 impl From<VecLayout> for TensorLayout {
@@ -210,7 +253,7 @@ impl MatLayout {
 impl sealed::Axes for TensorLayout {
     #[inline]
     fn axes(&self) -> impl Iterator<Item = (usize, isize)> + Clone {
-        self.shape.iter().copied().zip(self.strides.iter().copied())
+        self.shape().iter().copied().zip(self.strides.iter().copied())
     }
 }
 

@@ -160,7 +160,7 @@ impl Gemm {
     }
 
     /// The same product with k = 0.
-    fn without_factors(&self) -> Result<Self> {
+    pub(super) fn without_factors(&self) -> Result<Self> {
         let empty = |rows, cols| MatLayout::of_axes([self.batch(), rows, cols], [0; 3]);
         let plain = Self::new(empty(self.m(), 0)?, empty(0, self.n())?, self.c)?;
         Ok(Self { bias: self.bias, relu: self.relu, ..plain })
@@ -195,15 +195,15 @@ impl Describe for Gemm {
             | Features::HALF_FACTORS.when(self.a_type.is_some() || self.b_type.is_some())
     }
 
-    fn operands(&self, dtype: DType, beta_is_zero: bool) -> Vec<Operand> {
+    fn each_operand(&self, dtype: DType, beta_is_zero: bool) -> impl Iterator<Item = Operand> {
         let c_access = if beta_is_zero { Access::Write } else { Access::ReadWrite };
-        let mut operands = vec![
+        let operands = [
             Operand::new("a", self.a_type.unwrap_or(dtype), self.a, Access::Read),
             Operand::new("b", self.b_type.unwrap_or(dtype), self.b, Access::Read),
             Operand::new("c", dtype, self.c, c_access),
         ];
-        operands.extend(self.bias.map(|(_, bias)| Operand::new("bias", dtype, bias, Access::Read)));
-        operands
+        let bias = self.bias.map(|(_, bias)| Operand::new("bias", dtype, bias, Access::Read));
+        operands.into_iter().chain(bias)
     }
 
     fn compacted(&self) -> Self {

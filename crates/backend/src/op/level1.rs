@@ -36,8 +36,8 @@ macro_rules! on_one_matrix {
                 Features::BATCH.when(self.x.batch() > 1)
             }
 
-            fn operands(&self, dtype: DType, _: bool) -> Vec<Operand> {
-                vec![Operand::new("x", dtype, self.x, Access::$access)]
+            fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
+                std::iter::once(Operand::new("x", dtype, self.x, Access::$access))
             }
 
             fn compacted(&self) -> Self {
@@ -112,11 +112,12 @@ macro_rules! on_two_operands {
                 Features::BATCH.when(MatLayout::from(self.x).batch() > 1)
             }
 
-            fn operands(&self, dtype: DType, _: bool) -> Vec<Operand> {
-                vec![
+            fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
+                [
                     Operand::new("x", dtype, self.x, Access::Read),
                     Operand::new("y", dtype, self.y, Access::$access),
                 ]
+                .into_iter()
             }
 
             fn compacted(&self) -> Self {

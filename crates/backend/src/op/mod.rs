@@ -1,20 +1,26 @@
 //! Descriptors: the layouts and options of an op, without its data, scalars or element type.
 
+mod axes;
+mod copy;
 mod gemm;
 mod geometry;
 mod level1;
 mod pool;
 mod pooling;
+mod tensor_gemm;
 
 use std::fmt::Debug;
 use std::hash::Hash;
 
+pub(crate) use axes::{Axes, Axis};
+pub use copy::{Convert, TensorCopy};
 pub use gemm::{BiasAxis, Gemm};
 pub use geometry::{PoolAxis, PoolGeometry, Taps};
 pub use level1::{Axpy, CopyOp, Dot, Fill, Scal, StatsOp};
 pub use pool::{Pool, PoolKind, Rounding};
 pub use pooling::{PoolBackward, PoolForward};
-pub(crate) use sealed::{Describe, Lowering};
+pub(crate) use sealed::{Describe, Lowering, Piece};
+pub use tensor_gemm::TensorGemm;
 
 use crate::{Backend, DType, Decline, Element, Op, Outcome, Planned, TensorLayout};
 
@@ -64,8 +70,17 @@ impl Operand {
 }
 
 pub(crate) mod sealed {
-    use super::Operand;
-    use crate::{DType, Element, Features, MatLayout, Ops, Planned};
+    use super::{Axes, Operand};
+    use crate::{
+        Args, Convert, CopyOp, DType, Element, Features, Gemm, MatLayout, Ops, Planned, Result,
+    };
+
+    /// The op on matrices that an op on tensors repeats. It has the same operands.
+    pub enum Piece {
+        Gemm(Gemm),
+        Copy(CopyOp),
+        Convert(Convert),
+    }
 
     /// What a call with empty operands or a zero alpha becomes.
     pub enum Lowering<O> {
@@ -73,7 +88,7 @@ pub(crate) mod sealed {
         Direct,
         /// No work, and the default result.
         Nothing,
-        /// The output, which is operand 2, times beta.
+        /// The output, which is operand 2, times beta. Of an op on tensors, this is the output of each piece.
         Scale(MatLayout),
         /// That output set to zero.
         Zero(MatLayout),
@@ -85,7 +100,11 @@ pub(crate) mod sealed {
         fn features(&self) -> Features;
 
         /// The operands, in the order in which a job holds them.
-        fn operands(&self, dtype: DType, beta_is_zero: bool) -> Vec<Operand>;
+        fn each_operand(&self, dtype: DType, beta_is_zero: bool) -> impl Iterator<Item = Operand>;
+
+        fn operands(&self, dtype: DType, beta_is_zero: bool) -> Vec<Operand> {
+            self.each_operand(dtype, beta_is_zero).collect()
+        }
 
         /// The same op on operands without gaps.
         fn compacted(&self) -> Self;
@@ -97,9 +116,20 @@ pub(crate) mod sealed {
             if self.has_work(alpha_is_zero) { Lowering::Direct } else { Lowering::Nothing }
         }
 
+        /// Of an op on tensors that has an output element: its piece, and the positions at which that runs. The piece
+        /// has several matrices only if it `may_batch`.
+        fn pieces(&self, _: DType, _may_batch: bool) -> Option<(Piece, Axes)> {
+            None
+        }
+
         fn ask<'a, T: Element>(&'a self, ops: &'a dyn Ops<T>) -> Planned<'a, Self, T>
         where
             Self: super::Operation;
+
+        /// Only ops on tensors have this, so that no other compiles it.
+        fn run_pieces<T: Element>(_: Args<'_, Self, T>, _: &dyn Ops<T>) -> Result<()> {
+            Err(crate::error::invalid!("only an op on tensors has pieces"))
+        }
     }
 }
 
@@ -149,3 +179,23 @@ macro_rules! ask_by {
     };
 }
 use ask_by;
+
+/// Implements planning and running by way of the op's piece.
+macro_rules! ask_by_pieces {
+    () => {
+        fn ask<'a, T: Element>(
+            &'a self,
+            ops: &'a dyn crate::Ops<T>,
+        ) -> crate::Planned<'a, Self, T> {
+            crate::job::pieces::plan(self, ops)
+        }
+
+        fn run_pieces<T: Element>(
+            args: crate::Args<'_, Self, T>,
+            ops: &dyn crate::Ops<T>,
+        ) -> Result<()> {
+            args.run_pieces(ops)
+        }
+    };
+}
+use ask_by_pieces;

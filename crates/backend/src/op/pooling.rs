@@ -188,16 +188,15 @@ impl Describe for PoolForward {
         Features::INDICES.when(self.indices.is_some())
     }
 
-    fn operands(&self, dtype: DType, _: bool) -> Vec<Operand> {
-        let mut operands = vec![
+    fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
+        let operands = [
             Operand::new("x", dtype, self.x, Access::Read),
             Operand::new("y", dtype, self.y, Access::Write),
         ];
-        operands.extend(
+        operands.into_iter().chain(
             self.indices
                 .map(|(dtype, layout)| Operand::new("indices", dtype, layout, Access::Write)),
-        );
-        operands
+        )
     }
 
     fn compacted(&self) -> Self {
@@ -225,17 +224,16 @@ impl Describe for PoolBackward {
         Features::INDICES.when(self.indices.is_some())
     }
 
-    fn operands(&self, dtype: DType, _: bool) -> Vec<Operand> {
-        let mut operands = vec![
+    fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
+        let operands = [
             Operand::new("dy", dtype, self.dy, Access::Read),
             Operand::new("dx", dtype, self.dx, Access::Write),
         ];
-        operands.extend(self.x.map(|x| Operand::new("x", dtype, x, Access::Read)));
-        operands.extend(
+        let x = self.x.map(|x| Operand::new("x", dtype, x, Access::Read));
+        operands.into_iter().chain(x).chain(
             self.indices
                 .map(|(dtype, layout)| Operand::new("indices", dtype, layout, Access::Read)),
-        );
-        operands
+        )
     }
 
     fn compacted(&self) -> Self {

@@ -48,6 +48,16 @@ const CHANNEL_ORDERS: Words<ChannelOrder> = Words(&[
     ("ndhwc", ChannelOrder::Last),
 ]);
 
+/// The batch strides that a line may leave out: the last axis has the default of one, and each other spans the next.
+fn default_batch_strides(batch: &[usize], matrix: &MatLayout) -> Vec<isize> {
+    let (mut strides, mut step) = (vec![0; batch.len()], default_batch_stride(matrix));
+    for (stride, &len) in strides.iter_mut().zip(batch).rev() {
+        *stride = if len > 1 { step } else { 0 };
+        step = step.saturating_mul(len as isize);
+    }
+    strides
+}
+
 /// The batch stride that a line may leave out: each matrix starts where another row or column of the last one would.
 fn default_batch_stride(matrix: &MatLayout) -> isize {
     let extent = |len: usize, stride: isize| (len as isize).saturating_mul(stride.saturating_abs());

@@ -5,16 +5,14 @@ use std::str::FromStr;
 use super::fields::{Fields, integer, integers, quoted, scalar};
 use super::{
     ACTIVATIONS, BIAS_AXES, CHANNEL_ORDERS, ELEMENT_TYPES, INDEX_TYPES, POOL_KINDS, PRECISIONS,
-    ROUNDINGS, default_batch_stride,
+    ROUNDINGS, default_batch_stride, default_batch_strides,
 };
 use crate::error::invalid;
 use crate::{
-    Axpy, BiasAxis, Call, ChannelOrder, CopyOp, DType, Dot, Error, Fill, Gemm, MatLayout, Op, Pool,
-    PoolBackward, PoolForward, PoolKind, Result, Scal, StatsOp, TensorLayout, VecLayout,
+    Axpy, BiasAxis, Call, ChannelOrder, Convert, CopyOp, DType, Dot, Error, Fill, Gemm, MatLayout,
+    Op, Pool, PoolBackward, PoolForward, PoolKind, Result, Scal, StatsOp, TensorCopy, TensorGemm,
+    TensorLayout, VecLayout,
 };
-
-const OPS: [&str; 9] =
-    ["gemm", "copy", "scal", "fill", "axpy", "dot", "stats", "pool", "pool_backward"];
 
 impl FromStr for Call {
     type Err = Error;
@@ -22,11 +20,11 @@ impl FromStr for Call {
     fn from_str(line: &str) -> Result<Self> {
         let mut words = line.split_whitespace();
         let name = words.next().unwrap_or_default();
-        if !OPS.contains(&name) {
+        if !Op::NAMES.contains(&name) {
             return Err(invalid!(
                 "{} is not an op: a line starts with one of {}",
                 quoted(name),
-                OPS.join(", ")
+                Op::NAMES.join(", ")
             ));
         }
         // Descriptors name their op in their own errors.
@@ -48,6 +46,8 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
     let op = match (name, kind) {
         (_, Some(kind)) => pooling(name, kind, &mut fields)?,
         ("gemm", _) => gemm(dtype, &mut fields)?.into(),
+        ("tensor_gemm", _) => tensor_gemm(&mut fields)?.into(),
+        ("tensor_copy", _) => tensor_copy(dtype, &mut fields)?.into(),
         ("dot", _) => {
             let len = fields.required("n", integer)?;
             Dot::new(vector("x", len, &mut fields)?, vector("y", len, &mut fields)?)?.into()
@@ -56,7 +56,7 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
     };
     let mut number = |key| fields.optional(key, |text| scalar(text, dtype));
     let (alpha, beta) = match name {
-        "gemm" => (number("alpha")?, number("beta")?),
+        "gemm" | "tensor_gemm" => (number("alpha")?, number("beta")?),
         "scal" | "axpy" => (number("alpha")?, None),
         "fill" => (number("value")?.or(Some(0.0)), None),
         _ => (None, None),
@@ -65,12 +65,13 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
     Ok(Call::new(op, dtype)?.with_alpha(alpha.unwrap_or(1.0)).with_beta(beta.unwrap_or(0.0)))
 }
 
+fn sizes(fields: &mut Fields<'_>) -> Result<[usize; 3]> {
+    let mut size = |key| fields.required(key, integer);
+    Ok([size("m")?, size("n")?, size("k")?])
+}
+
 fn gemm(dtype: DType, fields: &mut Fields<'_>) -> Result<Gemm> {
-    let (m, n, k) = (
-        fields.required("m", integer)?,
-        fields.required("n", integer)?,
-        fields.required("k", integer)?,
-    );
+    let [m, n, k] = sizes(fields)?;
     let batch = fields.optional("batch", integer)?.unwrap_or(1);
     let a = matrix("a", fields.optional("a", Ok)?, [batch, m, k], fields)?;
     let b_form = fields.optional("b", Ok)?;
@@ -95,6 +96,39 @@ fn gemm(dtype: DType, fields: &mut Fields<'_>) -> Result<Gemm> {
         stored.map(|stored| stored.filter(|&stored| stored != dtype))
     };
     (op.a_type, op.b_type) = (half_type("a_type")?, half_type("b_type")?);
+    gemm_options(op, fields)
+}
+
+fn tensor_gemm(fields: &mut Fields<'_>) -> Result<TensorGemm> {
+    let [m, n, k] = sizes(fields)?;
+    let batch = fields.optional("batch", |text| integers(text, 'x'))?.unwrap_or_default();
+    let mut tensor = |name, shape: [usize; 2]| {
+        let matrix = one_matrix(name, fields.optional(name, Ok)?, shape, fields)?;
+        let given = fields.optional(&format!("{name}_batch"), |text| integers(text, ','))?;
+        let mut strides = given.unwrap_or_else(|| default_batch_strides(&batch, &matrix));
+        strides.extend([matrix.row_stride(), matrix.col_stride()]);
+        TensorLayout::new(&[&batch, &shape[..]].concat(), &strides)
+            .map_err(|error| error.context(name))
+    };
+    let mut op = TensorGemm::new(tensor("a", [m, k])?, tensor("b", [k, n])?, tensor("c", [m, n])?)?;
+    op.matrix = gemm_options(op.matrix, fields)?;
+    Ok(op)
+}
+
+fn tensor_copy(dtype: DType, fields: &mut Fields<'_>) -> Result<TensorCopy> {
+    let shape = fields.optional("shape", |text| integers(text, 'x'))?.unwrap_or_default();
+    let mut tensor = |key| {
+        let given =
+            fields.optional(key, |text| TensorLayout::new(&shape, &integers(text, ',')?))?;
+        given.map_or_else(|| TensorLayout::row_major(&shape), Ok)
+    };
+    let (x, y) = (tensor("x")?, tensor("y")?);
+    let x_type = fields.optional("x_type", |word| ELEMENT_TYPES.parse(word))?;
+    TensorCopy::new(x_type.unwrap_or(dtype), x, y)
+}
+
+fn gemm_options(mut op: Gemm, fields: &mut Fields<'_>) -> Result<Gemm> {
+    let (m, n) = (op.m(), op.n());
     if let Some(axis) = fields.optional("bias", |word| BIAS_AXES.parse(word))? {
         op = op.with_bias(
             axis,
@@ -121,6 +155,10 @@ fn elementwise(name: &str, fields: &mut Fields<'_>) -> Result<Op> {
     let x = operand("x")?;
     Ok(match name {
         "copy" => CopyOp::new(x, operand("y")?)?.into(),
+        "convert" => {
+            let y = operand("y")?;
+            Convert::new(fields.required("x_type", |word| ELEMENT_TYPES.parse(word))?, x, y)?.into()
+        }
         "axpy" => Axpy::new(x, operand("y")?)?.into(),
         "scal" => Scal::new(x).into(),
         "fill" => Fill::new(x).into(),
@@ -137,6 +175,18 @@ fn matrix(
     name: &str,
     form: Option<&str>,
     [batch, rows, cols]: [usize; 3],
+    fields: &mut Fields<'_>,
+) -> Result<MatLayout> {
+    let one = one_matrix(name, form, [rows, cols], fields)?;
+    let batch_stride = fields.optional(&format!("{name}_batch"), integer)?;
+    one.batched(batch, batch_stride.unwrap_or(default_batch_stride(&one)))
+        .map_err(|error| error.context(name))
+}
+
+fn one_matrix(
+    name: &str,
+    form: Option<&str>,
+    [rows, cols]: [usize; 2],
     fields: &mut Fields<'_>,
 ) -> Result<MatLayout> {
     let mut leading_dimension = |line: usize| {
@@ -156,10 +206,7 @@ fn matrix(
             })?
         }
     };
-    let batch_stride = fields.optional(&format!("{name}_batch"), integer)?;
-    MatLayout::new([rows, cols], strides)
-        .and_then(|one| one.batched(batch, batch_stride.unwrap_or(default_batch_stride(&one))))
-        .map_err(|error| error.context(name))
+    MatLayout::new([rows, cols], strides).map_err(|error| error.context(name))
 }
 
 fn window(kind: PoolKind, fields: &mut Fields<'_>) -> Result<Pool> {

@@ -2,11 +2,13 @@
 
 use std::fmt::{self, Formatter};
 
-use super::{BIAS_AXES, CHANNEL_ORDERS, POOL_KINDS, ROUNDINGS, default_batch_stride};
+use super::{
+    BIAS_AXES, CHANNEL_ORDERS, POOL_KINDS, ROUNDINGS, default_batch_stride, default_batch_strides,
+};
 use crate::layout::Joined;
 use crate::{
     Call, ChannelOrder, DType, Gemm, Layout, MatLayout, MatOrder, Op, Operand, PoolAxis,
-    PoolGeometry, TensorLayout, VecLayout,
+    PoolGeometry, TensorCopy, TensorGemm, TensorLayout, VecLayout,
 };
 
 impl fmt::Display for Call {
@@ -15,6 +17,12 @@ impl fmt::Display for Call {
         match self.op() {
             Op::Gemm(op) => gemm(f, op)?,
             Op::Copy(op) => elementwise(f, op.x(), Some(op.y()))?,
+            Op::TensorGemm(op) => tensor_gemm(f, op)?,
+            Op::TensorCopy(op) => tensor_copy(f, op, self.dtype())?,
+            Op::Convert(op) => {
+                elementwise(f, op.x(), Some(op.y()))?;
+                write!(f, " x_type={}", op.x_type())?;
+            }
             Op::Axpy(op) => elementwise(f, op.x(), Some(op.y()))?,
             Op::Scal(op) => elementwise(f, op.x(), None)?,
             Op::Fill(op) => elementwise(f, op.x(), None)?,
@@ -49,6 +57,42 @@ fn gemm(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
     for (key, dtype) in [("a_type", op.a_type()), ("b_type", op.b_type())] {
         dtype.map_or(Ok(()), |dtype| write!(f, " {key}={dtype}"))?;
     }
+    gemm_options(f, op)
+}
+
+fn tensor_gemm(f: &mut Formatter<'_>, op: &TensorGemm) -> fmt::Result {
+    let (product, c) = (op.matrix(), op.c());
+    let batch = &c.shape()[..c.shape().len() - 2];
+    write!(f, " m={} n={} k={}", product.m(), product.n(), product.k())?;
+    if !batch.is_empty() {
+        write!(f, " batch={}", Joined(batch, "x"))?;
+    }
+    for (name, tensor) in [("a", op.a()), ("b", op.b()), ("c", c)] {
+        let (one, strides) = (tensor.last_two_axes(), &tensor.strides()[..batch.len()]);
+        if !tensor.is_empty() {
+            matrix(f, name, &one)?;
+            if strides != default_batch_strides(batch, &one) {
+                write!(f, " {name}_batch={}", Joined(strides, ","))?;
+            }
+        }
+    }
+    gemm_options(f, product)
+}
+
+fn tensor_copy(f: &mut Formatter<'_>, op: &TensorCopy, dtype: DType) -> fmt::Result {
+    let shape = op.y().shape();
+    if !shape.is_empty() {
+        write!(f, " shape={}", Joined(shape, "x"))?;
+    }
+    for (name, layout) in [("x", op.x()), ("y", op.y())] {
+        if !TensorLayout::row_major(shape).is_ok_and(|dense| dense == *layout) {
+            write!(f, " {name}={}", Joined(layout.strides(), ","))?;
+        }
+    }
+    if op.x_type() == dtype { Ok(()) } else { write!(f, " x_type={}", op.x_type()) }
+}
+
+fn gemm_options(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
     if let Some((axis, bias)) = op.bias() {
         write!(f, " bias={}", BIAS_AXES.word(axis))?;
         vector(f, "bias", &bias)?;

@@ -1,6 +1,6 @@
 //! Conversions from the views of ndarray, of any strides. No element is copied.
 //!
-//! One axis is a vector, two are a matrix, and three are a batch of matrices. Up to five are a tensor. A conversion is
+//! One axis is a vector, two are a matrix, and three are a batch of matrices. Up to ten are a tensor. A conversion is
 //! a `TryFrom` where ndarray allows more than we do: more axes, or an output whose strides do not nest.
 
 use ndarray::{ArrayView, ArrayView1, ArrayViewMut, ArrayViewMut1, Dimension, Ix1, Ix2, Ix3};

@@ -4,6 +4,17 @@ use super::{MatRef, TensorMut, TensorRef};
 use crate::{ChannelOrder, Result, Storage, StorageMut, TensorLayout};
 
 impl<'a, T> TensorRef<'a, T> {
+    /// The start of `data` as a dense tensor whose last axis is the innermost.
+    pub fn dense<S: Storage<T> + ?Sized>(data: &'a S, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::with_layout(data, 0, TensorLayout::row_major(shape.as_ref())?)
+    }
+
+    /// The tensor that has axis `order[i]` in place `i`. No element moves.
+    pub fn permuted(mut self, order: impl AsRef<[usize]>) -> Result<Self> {
+        self.layout = self.layout.permuted(order.as_ref())?;
+        Ok(self)
+    }
+
     /// The start of `data` as a dense NCW, NCHW or NCDHW tensor of shape `[N, C, spatial...]`.
     pub fn channels_first<S: Storage<T> + ?Sized>(
         data: &'a S,
@@ -48,6 +59,20 @@ impl<'a, T> TensorRef<'a, T> {
 }
 
 impl<'a, T> TensorMut<'a, T> {
+    /// The start of `data` as a dense tensor whose last axis is the innermost.
+    pub fn dense<S: StorageMut<T> + ?Sized>(
+        data: &'a mut S,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Self> {
+        Self::with_nested_layout(data, 0, TensorLayout::row_major(shape.as_ref())?)
+    }
+
+    /// The tensor that has axis `order[i]` in place `i`. No element moves.
+    pub fn permuted(mut self, order: impl AsRef<[usize]>) -> Result<Self> {
+        self.layout = self.layout.permuted(order.as_ref())?;
+        Ok(self)
+    }
+
     /// The start of `data` as a dense NCW, NCHW or NCDHW tensor of shape `[N, C, spatial...]`.
     pub fn channels_first<S: StorageMut<T> + ?Sized>(
         data: &'a mut S,

@@ -74,5 +74,8 @@ fn broadcast_and_empty_arrays_convert() {
 
 #[test]
 fn six_axes_are_refused() {
-    assert_invalid(TensorRef::try_from(Array::<f32, _>::zeros([1; 6]).view()), "at most 5 axes");
+    assert_invalid(
+        TensorRef::try_from(Array::<f32, _>::zeros(vec![1; 11]).view()),
+        "at most 10 axes",
+    );
 }

@@ -78,11 +78,32 @@ impl Lines {
         ["alpha", "beta"].into_iter().for_each(|key| self.scalar(key));
     }
 
+    fn tensor_gemm(&mut self) {
+        ["m", "n", "k"].into_iter().for_each(|key| self.field(key, Self::size));
+        let rank = self.rng.usize(1..=4) + 5 * usize::from(self.rng.u8(..8) == 0);
+        self.field("batch", |lines| lines.list(rank, "x", Self::size));
+        for name in ["a", "b", "c"] {
+            self.maybe(name, |lines| lines.list(2, ",", Self::stride));
+            self.maybe(&format!("{name}_batch"), |lines| lines.list(rank, ",", Self::stride));
+        }
+        self.maybe("bias", |lines| lines.word("per_row per_column"));
+        ["alpha", "beta"].into_iter().for_each(|key| self.scalar(key));
+    }
+
+    fn tensor_copy(&mut self) {
+        let rank = self.rng.usize(1..=11);
+        self.field("shape", |lines| lines.list(rank, "x", Self::size));
+        for name in ["x", "y"] {
+            self.maybe(name, |lines| lines.list(rank, ",", Self::stride));
+        }
+        self.maybe("x_type", |lines| lines.word("f32 f64 f16 bf16"));
+    }
+
     fn elementwise(&mut self, op: &str) {
         self.field("n", Self::size);
         let is_matrix =
             op != "dot" && (self.maybe("m", Self::size) | self.maybe("batch", Self::size));
-        let operands = 1 + usize::from(["copy", "axpy", "dot"].contains(&op));
+        let operands = 1 + usize::from(["copy", "convert", "axpy", "dot"].contains(&op));
         for name in &["x", "y"][..operands] {
             match is_matrix {
                 true => self.matrix(name),
@@ -92,6 +113,7 @@ impl Lines {
         match op {
             "scal" | "axpy" => self.scalar("alpha"),
             "fill" => self.scalar("value"),
+            "convert" => self.field("x_type", |lines| lines.word("f32 f64 f16 bf16")),
             _ => {}
         }
     }
@@ -130,11 +152,14 @@ impl Lines {
 
     fn next(&mut self) -> String {
         let op = self.word(
-            "gemm gemm gemm copy scal fill axpy dot stats pool pool pool_backward pool_backward",
+            "gemm gemm gemm copy scal fill axpy dot stats pool pool pool_backward pool_backward \
+             convert convert tensor_copy tensor_gemm tensor_gemm",
         );
         self.line = format!("{op} {}", self.word("f32 f32 f64 f16 bf16"));
         match op.as_str() {
             "gemm" => self.gemm(),
+            "tensor_gemm" => self.tensor_gemm(),
+            "tensor_copy" => self.tensor_copy(),
             "pool" | "pool_backward" => self.pooling(&op),
             _ => self.elementwise(&op),
         }
@@ -172,10 +197,13 @@ fn checked(line: &str) -> Option<Call> {
 #[test]
 fn lines_with_any_numbers_read_back_or_are_refused() {
     let mut valid = HashMap::new();
-    for call in lines(1, 6_000).filter_map(|line| checked(&line)) {
+    for call in lines(1, 9_000).filter_map(|line| checked(&line)) {
         *valid.entry(call.op().name()).or_insert(0) += 1;
     }
-    assert!(valid.len() == 9 && valid.values().all(|&count| count > 150), "{valid:?}");
+    assert!(
+        valid.len() == Op::NAMES.len() && valid.values().all(|&count| count > 150),
+        "{valid:?}"
+    );
 }
 
 #[test]

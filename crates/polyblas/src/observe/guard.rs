@@ -119,9 +119,10 @@ impl Inspector {
         };
         let alpha = match call.op().exhaustive() {
             Op::Fill(_) => "value",
-            Op::Gemm(_) | Op::Scal(_) | Op::Axpy(_) => "alpha",
+            Op::Gemm(_) | Op::TensorGemm(_) | Op::Scal(_) | Op::Axpy(_) => "alpha",
             // Theirs is always 1.
-            Op::Copy(_) | Op::Dot(_) | Op::Stats(_) | Op::Pool(_) | Op::PoolBackward(_) => "alpha",
+            Op::Copy(_) | Op::Convert(_) | Op::TensorCopy(_) | Op::Dot(_) | Op::Stats(_) => "alpha",
+            Op::Pool(_) | Op::PoolBackward(_) => "alpha",
         };
         for (name, value) in [(alpha, call.alpha()), ("beta", call.beta())] {
             if !value.is_finite() && !unread.contains(&name) {
@@ -190,11 +191,19 @@ impl Inspector {
                 arrangement = Arrangement::Panels(gemm.n());
                 vec![gemm.k(), gemm.n()]
             }
-            (Op::Pool(_) | Op::PoolBackward(_), shape) => shape.to_vec(),
+            (Op::Pool(_) | Op::PoolBackward(_) | Op::TensorGemm(_) | Op::TensorCopy(_), shape) => {
+                shape.to_vec()
+            }
             (Op::Gemm(_), &[1, rows, cols]) => vec![rows, cols],
             (Op::Gemm(_), shape) => shape.to_vec(),
             (
-                Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) | Op::Dot(_) | Op::Stats(_),
+                Op::Copy(_)
+                | Op::Convert(_)
+                | Op::Scal(_)
+                | Op::Fill(_)
+                | Op::Axpy(_)
+                | Op::Dot(_)
+                | Op::Stats(_),
                 shape,
             ) => match *shape {
                 [1, 1, len] => vec![len],

@@ -22,7 +22,7 @@ impl LargeProducts {
 
     #[inline(always)]
     pub fn may_include(op: &Op) -> bool {
-        matches!(op, Op::Gemm(gemm) if is_large(gemm))
+        op.product().is_some_and(is_large)
     }
 
     pub fn includes(self, call: &Call) -> bool {
@@ -52,6 +52,7 @@ fn only_large_products_on_intel_are_included() {
     assert!(
         !includes(intel, "gemm f64 m=9 n=900 k=900") && !includes(intel, "copy f64 m=900 n=900")
     );
+    assert!(includes(intel, &format!("tensor_{large} batch=2x3")));
     let half = large.replace("f64", "bf16");
     assert!(!includes(intel, &half) && includes(&format!("{intel} amx_bf16"), &half));
 }

@@ -65,3 +65,17 @@ fn a_tiny_gemm_on_the_default_engine_allocates_nothing() {
     assert_eq!(allocations_of_tiny_gemms(&engine).unwrap(), 0);
     assert_eq!(ran(&engine), ["rust 4/0"]);
 }
+
+#[test]
+#[cfg(feature = "rust")]
+fn ops_on_tensors_allocate_nothing() -> Result<()> {
+    use polyblas::{GemmOptions, TensorMut, TensorRef};
+
+    let engine = Engine::builder().backends(["rust"]).build()?;
+    let (before, ones, mut c) = (ALLOCATIONS.get(), [1.0f32; 64], [0.0f32; 64]);
+    let x = TensorRef::dense(&ones, [2; 6])?.permuted([3, 2, 1, 0, 4, 5])?;
+    engine.tensor_copy(x, TensorMut::dense(&mut c, [2; 6])?)?;
+    engine.tensor_gemm(1.0, x, x, 1.0, TensorMut::dense(&mut c, [2; 6])?, GemmOptions::new())?;
+    assert_eq!((c, ALLOCATIONS.get()), ([3.0; 64], before));
+    Ok(())
+}

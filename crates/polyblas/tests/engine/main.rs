@@ -11,6 +11,7 @@ mod routing;
 mod settings;
 #[cfg(feature = "rust")]
 mod shortcuts;
+mod tensors;
 
 use polyblas::{Call, Engine, ErrorKind, Result};
 

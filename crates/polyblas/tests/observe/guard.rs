@@ -211,3 +211,29 @@ fn device_data_is_scanned_on_the_device_if_it_can_and_under_any_policy() -> Resu
     }
     Ok(())
 }
+
+#[test]
+fn an_op_on_tensors_is_one_traced_call_and_is_reported_on_its_own_axes() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace");
+    let engine = Engine::builder().guard(Guard::Error).trace(&path).build()?;
+    let (mut x, mut y) = ([1.0f32; 64], [f16::ZERO; 64]);
+    x[1] = 1e5;
+    let reversed = TensorRef::dense(&x, [2; 6])?.permuted([5, 4, 3, 2, 1, 0])?;
+    let copied = engine.tensor_copy(reversed, TensorMut::dense(&mut y, [2; 6])?);
+    assert_eq!(found(copied, "y", Origin::MadeHere).first_index(), 32);
+
+    x[1] = NAN;
+    let (a, mut c) = (TensorRef::dense(&x, [2; 6])?.permuted([3, 2, 1, 0, 5, 4])?, [5.0f32; 64]);
+    let output = TensorMut::dense(&mut c, [2; 6])?;
+    let product = engine.tensor_gemm(1.0, a, a, 0.0, output, GemmOptions::new());
+    assert_eq!((found(product, "a", Origin::CameIn).first_index(), c), (2, [5.0; 64]));
+
+    let lines = Vec::from_iter(read(&path, "end").into_iter().map(|record| record.op));
+    let expected = [
+        "tensor_copy f16 shape=2x2x2x2x2x2 x=1,2,4,8,16,32 x_type=f32",
+        "tensor_gemm f32 m=2 n=2 k=2 batch=2x2x2x2 a=t a_batch=4,8,16,32 b=t b_batch=4,8,16,32",
+    ];
+    assert_eq!(lines, expected);
+    Ok(())
+}
