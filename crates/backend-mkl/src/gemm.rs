@@ -30,7 +30,8 @@ pub(crate) fn plan<'a, T: Element>(
     for product in schedule.products() {
         Arguments::new(&product)?;
     }
-    Ok(Plan::new(kernel, op).slow_if(schedule.is_slow()))
+    // SAFETY: the schedule's products cover C, and with beta = 0 neither it nor MKL reads C before writing it.
+    Ok(unsafe { Plan::new(kernel, op).overwriting() }.slow_if(schedule.is_slow()))
 }
 
 /// A product in MKL's types.

@@ -80,7 +80,8 @@ impl Matmuls {
             }
             is_slow |= !is_jit;
         }
-        Ok(Plan::new(self, op).slow_if(is_slow))
+        // SAFETY: the schedule's products cover C, and with beta = 0 neither it nor oneDNN reads C before writing it.
+        Ok(unsafe { Plan::new(self, op).overwriting() }.slow_if(is_slow))
     }
 
     fn describe(

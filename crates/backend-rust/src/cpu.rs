@@ -31,7 +31,9 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
         |self, op| {
             gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
-                Ok(Plan::new(self, op))
+                // SAFETY: no kernel loads an element of an output that the op only writes before it has stored it, or
+                // leaves one out. The kit checks both, on outputs that start as NaN.
+                Ok(unsafe { Plan::new(self, op).overwriting() })
             },
         }
     );

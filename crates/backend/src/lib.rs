@@ -50,7 +50,7 @@ pub use job::{Args, Factor, GemmOptions, IndicesMut, Job, Runner, Saved};
 pub use layout::{
     ChannelOrder, Layout, MAX_AXES, MAX_RANK, MatLayout, MatOrder, TensorLayout, VecLayout,
 };
-pub use memory::{Allocation, Buffer, Memory, MemoryId, Storage, StorageMut};
+pub use memory::{Allocation, Buffer, Memory, MemoryId, Storage, StorageMut, Uninit};
 pub use op::{
     Access, Axpy, BiasAxis, Convert, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool, PoolAxis,
     PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps, TensorCopy,

@@ -47,23 +47,24 @@ pub struct Plan<'a, O: Operation, T: Element> {
     kernel: HeldKernel<'a, O, T>,
     op: &'a O,
     speed: Speed,
+    pub(crate) overwrites: bool,
 }
 
 impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
     /// A plan that borrows its kernel from the backend.
     #[inline]
     pub fn new(kernel: &'a dyn Kernel<O, T>, op: &'a O) -> Self {
-        Self { kernel: HeldKernel::Borrowed(kernel), op, speed: Speed::Normal }
+        Self { kernel: HeldKernel::Borrowed(kernel), op, speed: Speed::Normal, overwrites: false }
     }
 
     /// A plan that shares its kernel, say with a cache that may evict it meanwhile.
     #[inline]
     pub fn shared(kernel: Arc<dyn Kernel<O, T>>, op: &'a O) -> Self {
-        Self { kernel: HeldKernel::Shared(kernel), op, speed: Speed::Normal }
+        Self { kernel: HeldKernel::Shared(kernel), op, speed: Speed::Normal, overwrites: false }
     }
 
     pub(crate) fn by_pieces(ops: &'a dyn Ops<T>, op: &'a O, speed: Speed) -> Self {
-        Self { kernel: HeldKernel::OfPiece(ops), op, speed }
+        Self { kernel: HeldKernel::OfPiece(ops), op, speed, overwrites: false }
     }
 
     /// Marks the plan as [`Speed::Slow`] if `slow` holds.
@@ -73,6 +74,19 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
         if slow {
             self.speed = Speed::Slow;
         }
+        self
+    }
+
+    /// Lets the kernel have [uninitialised](crate::Uninit) outputs as they are.
+    ///
+    /// # Safety
+    /// Of an output that the op [only writes](crate::Access::Write), the kernel must read no element before it has
+    /// written it, and must have written every element when it returns `Ok`.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub unsafe fn overwriting(mut self) -> Self {
+        self.overwrites = true;
         self
     }
 
@@ -97,6 +111,10 @@ impl<'a, O: Operation, T: Element> Plan<'a, O, T> {
     pub fn run(&self, args: Args<'_, O, T>) -> Result<O::Output<T>> {
         if !std::ptr::eq(self.op, args.op()) || !self.op.has_work(false) {
             self.require_fit(args.op())?;
+        }
+        if args.may_be_uninit() && self.overwrites {
+            // SAFETY: the backend has made that promise for this kernel and descriptor.
+            return unsafe { args.overwrite(|args| self.run_fitting(args)) };
         }
         self.run_fitting(args)
     }

@@ -65,6 +65,8 @@ impl Engine {
         let Shared { router, shortcuts, .. } = &*self.shared;
         if let Some((shortcuts, rust)) = shortcuts
             && !router.preferences.may_be_recorded(job.op())
+            // A short cut has no plan, so it would clear the output.
+            && !job.may_be_uninit()
             && let Some(output) = O::run(shortcuts, job.args())
         {
             router.slots[*rust].counters.count_call(false);

@@ -48,8 +48,8 @@ pub use polyblas_backend as backend;
 pub use polyblas_backend::{
     Buffer, Call, ChannelOrder, DType, Decline, Element, Error, ErrorKind, Factor, FiniteStats,
     GemmOptions, Layout, MatLayout, MatMut, MatRef, Packed, Pool, PoolIndex, PoolKind, Result,
-    Rounding, Saved, Scalar, Stats, Storage, StorageMut, TensorLayout, TensorMut, TensorRef, Value,
-    VecLayout, VecMut, VecRef, View, ViewMut,
+    Rounding, Saved, Scalar, Stats, Storage, StorageMut, TensorLayout, TensorMut, TensorRef,
+    Uninit, Value, VecLayout, VecMut, VecRef, View, ViewMut,
 };
 pub use polyblas_backend::{bf16, f16};
 #[cfg(feature = "cuda")]

@@ -39,6 +39,22 @@ impl<'a, O: Operation, T: Element> Args<'a, O, T> {
         Args(self.0)
     }
 
+    #[inline(always)]
+    pub(crate) fn may_be_uninit(&self) -> bool {
+        self.0.may_be_uninit()
+    }
+
+    /// # Safety
+    /// `run` must keep the promise of [`Plan::overwriting`](crate::Plan::overwriting).
+    #[inline(always)]
+    pub(crate) unsafe fn overwrite<R>(
+        self,
+        run: impl FnOnce(Args<'_, O, T>) -> Result<R>,
+    ) -> Result<R> {
+        // SAFETY: holding `self` is the right to write the outputs, and `run` overwrites them.
+        unsafe { self.0.overwrite(|job| run(job.args())) }
+    }
+
     pub(crate) fn run_pieces(self, ops: &dyn Ops<T>) -> Result<()> {
         // SAFETY: holding `self` is the right to write the outputs.
         unsafe { self.0.run_pieces(ops) }

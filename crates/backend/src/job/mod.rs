@@ -5,6 +5,7 @@
 
 mod args;
 mod build;
+mod overwrite;
 pub(crate) mod pieces;
 mod staging;
 

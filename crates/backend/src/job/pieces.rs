@@ -91,6 +91,28 @@ impl<O: Operation, T: Element> Job<'_, O, T> {
             Error::new(ErrorKind::Unsupported, message)
         })?;
         plan.require_fit(piece)?;
+        let work = [elements.saturating_mul(terms), elements];
+        // SAFETY: the plan fits the piece, and `whole` has the descriptor and the outputs of `self`.
+        let run = |whole: &Job<'_, O, T>| unsafe {
+            whole.repeat(&plan, piece, outer, ops.spreader(), work)
+        };
+        if self.may_be_uninit() && plan.overwrites {
+            // SAFETY: this one plan runs every piece, and their outputs together are that of the whole.
+            return unsafe { self.overwrite(|whole| run(whole)) };
+        }
+        run(self)
+    }
+
+    /// # Safety
+    /// As for [`Self::run_each`]; `plan` must fit `piece`.
+    unsafe fn repeat<P: Operation>(
+        &self,
+        plan: &Plan<'_, P, T>,
+        piece: &P,
+        outer: &Axes,
+        spreader: Option<&dyn Spread>,
+        [multiply_adds, elements]: [usize; 2],
+    ) -> Result<()> {
         let mut sizes = [0; 3];
         for (size, operand) in sizes.iter_mut().zip(piece.each_operand(T::DTYPE, true)) {
             *size = operand.dtype.size();
@@ -107,10 +129,8 @@ impl<O: Operation, T: Element> Job<'_, O, T> {
             }
             Ok(())
         };
-        match (outer.count(), ops.spreader()) {
-            (count @ 2.., Some(threads)) => {
-                threads.spread(count, elements.saturating_mul(terms), elements, &run)
-            }
+        match (outer.count(), spreader) {
+            (count @ 2.., Some(threads)) => threads.spread(count, multiply_adds, elements, &run),
             (count, _) => run(0..count),
         }
     }

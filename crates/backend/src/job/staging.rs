@@ -53,7 +53,7 @@ unsafe fn copy_in(
         return Ok(on_host);
     }
     let on_device = Block::zeroed(memory, stored.count(), size)?;
-    if let Block::Device(block) = &on_device {
+    if let Some(block) = on_device.place().device() {
         block.allocation.upload(0, bytes)?;
     }
     Ok(on_device)
@@ -63,7 +63,7 @@ unsafe fn copy_in(
 /// `place` must hold `operand`, exclusively.
 unsafe fn copy_out(operand: &Operand, place: Place<'_>, mut copy: Block) -> Result<()> {
     let (stored, size) = (operand.layout.in_storage_order(), operand.dtype.size());
-    if let Block::Device(block) = &copy {
+    if let Some(block) = copy.place().device() {
         let mut on_host = Block::zeroed(None, stored.count(), size)?;
         block.allocation.download(0, &mut on_host.host_bytes()[..stored.count() * size])?;
         copy = on_host;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::{fmt, ptr, slice};
 
 use super::storage::sealed::{Elements, ElementsMut};
-use super::{DeviceBlock, Memory, MemoryId, Place};
+use super::{DeviceBlock, Home, Memory, MemoryId, Place};
 use crate::{Error, Result, Value, VecMut, VecRef};
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(crate) struct CacheLine([u8; 64]);
 /// Zero-initialised bytes in either kind of memory.
 pub(crate) enum Block {
     Host(Vec<CacheLine>),
-    Device(DeviceBlock),
+    Device(Home),
 }
 
 impl Block {
@@ -24,7 +24,7 @@ impl Block {
         let bytes = bytes.ok_or_else(failed)?;
         if let Some(memory) = memory {
             let allocation = memory.allocate(bytes)?;
-            return Ok(Self::Device(DeviceBlock { allocation, memory: memory.id() }));
+            return Ok(Self::Device(Home::Device(DeviceBlock { allocation, memory: memory.id() })));
         }
         let (mut lines, len) = (Vec::new(), bytes.div_ceil(size_of::<CacheLine>()));
         lines.try_reserve_exact(len).map_err(|_| failed())?;
@@ -36,7 +36,7 @@ impl Block {
     pub fn place(&self) -> Place<'_> {
         match self {
             Self::Host(lines) => Place::host(lines.as_ptr()),
-            Self::Device(block) => Place { ptr: ptr::null_mut(), device: Some(block) },
+            Self::Device(home) => Place { ptr: ptr::null_mut(), home: Some(home) },
         }
     }
 

@@ -3,6 +3,7 @@
 mod buffer;
 mod place;
 mod storage;
+mod uninit;
 
 use std::any::Any;
 use std::fmt;
@@ -14,6 +15,8 @@ pub use buffer::Buffer;
 pub(crate) use buffer::{Block, bytes_of, bytes_of_mut};
 pub(crate) use place::Place;
 pub use storage::{Storage, StorageMut};
+use uninit::Pending;
+pub use uninit::Uninit;
 
 use crate::Result;
 
@@ -66,6 +69,12 @@ pub trait Allocation: Any + Send + Sync {
 
     /// Fills `bytes` from the device, from `offset` bytes into the allocation.
     fn download(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// What holds an operand that a pointer alone does not lead to.
+pub(crate) enum Home {
+    Device(DeviceBlock),
+    Uninit(Pending),
 }
 
 /// An allocation that knows which memory it came from.

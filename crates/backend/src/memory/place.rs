@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{DeviceBlock, MemoryId};
+use super::{DeviceBlock, Home, MemoryId, Pending};
 use crate::{Result, TensorLayout};
 
 /// A host pointer, or a byte offset into a device's allocation.
@@ -10,7 +10,8 @@ use crate::{Result, TensorLayout};
 pub struct Place<'a> {
     /// On a device, only its address counts: it is the offset.
     pub(crate) ptr: *mut u8,
-    pub(crate) device: Option<&'a DeviceBlock>,
+    /// `None` for initialised host memory. One word tells that from both other kinds, for the sake of tiny calls.
+    pub(crate) home: Option<&'a Home>,
 }
 
 // SAFETY: a place is only an address. The views and jobs that hold one carry the borrow that allows access, and the
@@ -19,18 +20,39 @@ unsafe impl Send for Place<'_> {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Place<'_> {}
 
-impl Place<'_> {
+impl<'a> Place<'a> {
     /// Stands for an operand that the op does not have.
-    pub(crate) const ABSENT: Self = Self { ptr: ptr::null_mut(), device: None };
+    pub(crate) const ABSENT: Self = Self { ptr: ptr::null_mut(), home: None };
 
     #[inline]
     pub(crate) fn host<T>(ptr: *const T) -> Self {
-        Self { ptr: ptr.cast_mut().cast(), device: None }
+        Self { ptr: ptr.cast_mut().cast(), home: None }
     }
 
     #[inline]
     pub(crate) fn memory(&self) -> Option<MemoryId> {
-        self.device.map(|block| block.memory)
+        self.device().map(|block| block.memory)
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> Option<&'a DeviceBlock> {
+        match self.home? {
+            Home::Device(block) => Some(block),
+            Home::Uninit(_) => None,
+        }
+    }
+
+    pub(crate) fn pending(&self) -> Option<&'a Pending> {
+        match self.home? {
+            Home::Device(_) => None,
+            Home::Uninit(pending) => Some(pending),
+        }
+    }
+
+    /// For an access to an element: the device that holds it, or else `None` once the pointer may be followed.
+    fn prepare(&self) -> Option<&'a DeviceBlock> {
+        self.pending().inspect(|pending| pending.clear());
+        self.device()
     }
 
     /// The place `elements` of `size` bytes further on.
@@ -53,7 +75,7 @@ impl Place<'_> {
         layout.for_each_run(|offset, len| {
             let (from, run) = (self.offset(offset, size).ptr, &mut dense[done..][..len * size]);
             done += run.len();
-            match self.device {
+            match self.prepare() {
                 Some(block) => return block.allocation.download(from.addr(), run),
                 // SAFETY: the run holds only elements of the layout, and `dense` is borrowed exclusively.
                 None => unsafe { ptr::copy_nonoverlapping(from, run.as_mut_ptr(), run.len()) },
@@ -76,7 +98,7 @@ impl Place<'_> {
         layout.for_each_run(|offset, len| {
             let (to, run) = (self.offset(offset, size).ptr, &dense[done..][..len * size]);
             done += run.len();
-            match self.device {
+            match self.prepare() {
                 Some(block) => return block.allocation.upload(to.addr(), run),
                 // SAFETY: the run holds only elements of the layout, which no shared borrow can overlap.
                 None => unsafe { ptr::copy_nonoverlapping(run.as_ptr(), to, run.len()) },

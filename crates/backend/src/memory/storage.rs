@@ -25,7 +25,8 @@ use sealed::{Elements, ElementsMut};
 pub trait Storage<T>: Elements<T> {}
 impl<T, S: Elements<T> + ?Sized> Storage<T> for S {}
 
-/// Elements that an output can be made from: a slice, array, `Vec` or [`Buffer`](crate::Buffer), or a pointer to one.
+/// Elements that an output can be made from: a slice, array, `Vec`, [`Buffer`](crate::Buffer) or
+/// [`Uninit`](crate::Uninit), or a pointer to one.
 pub trait StorageMut<T>: ElementsMut<T> {}
 impl<T, S: ElementsMut<T> + ?Sized> StorageMut<T> for S {}
 

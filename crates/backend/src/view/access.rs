@@ -5,7 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use super::{View, ViewMut};
 use crate::error::invalid;
-use crate::{Allocation, Error, Layout, MatLayout, Result, TensorLayout, VecLayout};
+use crate::memory::Home;
+use crate::{Allocation, Layout, MatLayout, Result, TensorLayout, VecLayout};
 
 /// An input that is known to be on the host.
 ///
@@ -31,22 +32,38 @@ pub struct DeviceAddress<'a, A> {
     pub end: usize,
 }
 
-#[cold]
-fn not_on_host() -> Error {
-    invalid!("a host backend was given an operand in device memory")
+/// Succeeds if a pointer into `home` may be followed to the elements of a view.
+#[inline(always)]
+fn reach_on_host(home: Option<&Home>, layout: &impl Layout) -> Result<()> {
+    #[cold]
+    fn initialise(home: &Home, is_empty: bool) -> Result<()> {
+        match home {
+            Home::Device(_) => {
+                return Err(invalid!("a host backend was given an operand in device memory"));
+            }
+            Home::Uninit(_) if is_empty => {}
+            Home::Uninit(pending) => pending.clear(),
+        }
+        Ok(())
+    }
+    match home {
+        None => Ok(()),
+        Some(home) => initialise(home, layout.is_empty()),
+    }
 }
 
 impl<'a, T, L: Layout> View<'a, T, L> {
     /// Access to the elements, which fails if they are on a device.
     #[inline(always)]
     pub fn host(self) -> Result<HostRef<'a, T, L>> {
-        if self.place.device.is_none() { Ok(HostRef(self)) } else { Err(not_on_host()) }
+        reach_on_host(self.place.home, &self.layout)?;
+        Ok(HostRef(self))
     }
 
     /// The address of the first element, which fails unless it is in an allocation of type `A`.
     pub fn device<A: Allocation>(&self) -> Result<DeviceAddress<'a, A>> {
         let allocation =
-            self.place.device.and_then(|block| (&*block.allocation as &dyn Any).downcast_ref());
+            self.place.device().and_then(|block| (&*block.allocation as &dyn Any).downcast_ref());
         let allocation = allocation
             .ok_or_else(|| invalid!("a device backend was given an operand in another memory"))?;
         let (offset, ahead) = (self.place.ptr.addr(), self.layout.span() - self.layout.origin());
@@ -58,7 +75,8 @@ impl<'a, T, L: Layout> ViewMut<'a, T, L> {
     /// Access to the elements, which fails if they are on a device.
     #[inline(always)]
     pub fn host(self) -> Result<HostMut<'a, T, L>> {
-        if self.place.device.is_none() { Ok(HostMut(self)) } else { Err(not_on_host()) }
+        reach_on_host(self.place.home, &self.layout)?;
+        Ok(HostMut(self))
     }
 
     /// The address of the first element, which fails unless it is in an allocation of type `A`.

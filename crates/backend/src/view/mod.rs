@@ -2,7 +2,8 @@
 //!
 //! The invariant of both kinds: for the view's lifetime, every element that its layout addresses from its place lies
 //! in one allocation and is readable. For a [`ViewMut`], those elements are also distinct, writable and not otherwise
-//! borrowed. Nothing is known of the addresses between them.
+//! borrowed. Nothing is known of the addresses between them. Those of an [`Uninit`](crate::Uninit) become readable
+//! at the first access.
 
 mod access;
 #[cfg(feature = "ndarray")]

@@ -12,6 +12,7 @@ mod settings;
 #[cfg(feature = "rust")]
 mod shortcuts;
 mod tensors;
+mod uninit;
 
 use polyblas::{Call, Engine, ErrorKind, Result};
 

@@ -50,3 +50,21 @@ fn with_no_list_only_large_products_on_intel_leave_the_rust_backend() {
         assert!(!explanation.is_fallback() && explanation.reason().is_some(), "{explanation}");
     }
 }
+
+#[test]
+#[ignore = "needs MKL and oneDNN"]
+fn a_product_in_pieces_overwrites_an_uninitialised_output() -> polyblas::Result<()> {
+    use polyblas::{GemmOptions, TensorMut, TensorRef, Uninit};
+
+    let ones = [1.0f32; 1600];
+    let (a, b) = (TensorRef::dense(&ones, [4, 1, 10, 40])?, TensorRef::dense(&ones, [4, 40, 10])?);
+    for backend in ["mkl", "onednn"] {
+        let mut memory = [std::mem::MaybeUninit::new(f32::NAN); 1600];
+        let mut output = Uninit::slice(&mut memory);
+        let c = TensorMut::dense(&mut output, [4, 4, 10, 10])?;
+        only(backend, 2).tensor_gemm(1.0, a, b, 0.0, c, GemmOptions::new())?;
+        assert!(format!("{output:?}").contains("Overwritten"), "{backend}");
+        assert_eq!(output.finish(), [40.0; 1600]);
+    }
+    Ok(())
+}
