@@ -73,6 +73,7 @@ impl<T: Element> Kernel<Axpy, T> for Device {
 impl<T: Element> Kernel<Dot, T> for Device {
     fn run(&self, args: Args<'_, Dot, T>) -> Result<T::Scalar> {
         let sum = self.run("dot", |gpu| {
+            gpu.require_waiting()?;
             let (x, y) = (gpu.region(MatRef::from(args.x()))?, gpu.region(MatRef::from(args.y()))?);
             match (Vector::of(x), Vector::of(y)) {
                 (Some(x), Some(y)) if args.op().x().len() <= LONGEST_CUBLAS_DOT => {
@@ -87,6 +88,9 @@ impl<T: Element> Kernel<Dot, T> for Device {
 
 impl<T: Element> Kernel<StatsOp, T> for Device {
     fn run(&self, args: Args<'_, StatsOp, T>) -> Result<Stats> {
-        self.run("stats", |gpu| gpu.stats(gpu.region(args.x())?))
+        self.run("stats", |gpu| {
+            gpu.require_waiting()?;
+            gpu.stats(gpu.region(args.x())?)
+        })
     }
 }

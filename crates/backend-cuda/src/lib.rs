@@ -9,6 +9,7 @@
 //!   build beside an `nvcc` that is newer than they are.
 //! - A backend has one stream in its device's primary context, which it makes current only for the length of a call.
 //!   Calls queue work and return; dot, stats, transfers and `synchronize` wait.
+//! - On a stream of the caller's it keeps no scratch between calls, and refuses whatever would spoil a graph's capture.
 //! - Every layout, type and option runs on the device. What cuBLAS cannot address is copied to scratch first, and what
 //!   it does not promise to compute by the contract goes to a kernel.
 //! - Kernels ship as PTX, so no toolkit is needed. The driver compiles those of an element type at their first use.
@@ -19,13 +20,14 @@ mod level1;
 mod pool;
 mod runtime;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
 use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{
-    Backend, BackendInfo, Element, Error, ErrorKind, Memory, Ops, Plan, Result, every_op,
-    every_type,
+    Backend, BackendInfo, Buffer, Element, Error, ErrorKind, Memory, Ops, Plan, Result, Value,
+    every_op, every_type,
 };
 
 use crate::runtime::{Choice, Device, DeviceMemory};
@@ -58,14 +60,50 @@ impl CudaBackend {
         Self::open(Choice::MostFreeMemory)
     }
 
+    /// The backend on a `CUcontext` and a `CUstream` of the caller's. The stream may be null, `CU_STREAM_LEGACY` or
+    /// `CU_STREAM_PER_THREAD`.
+    ///
+    /// Its calls may be captured into a graph. During a capture, what would have to wait or allocate a buffer fails as
+    /// [`ErrorKind::Unsupported`] and leaves the capture intact. This constructor must come before the capture.
+    ///
+    /// # Safety
+    /// - The stream must be of the context. Both must outlive the backend, its clones and its buffers.
+    /// - The backend, and each buffer that a captured call used, must outlive the launches of that graph. A buffer
+    ///   of its own that is dropped during the capture lasts as long as the backend.
+    /// - With `CU_STREAM_PER_THREAD`, each call goes to the calling thread's stream. So give each thread a backend of its
+    ///   own, or have one thread's work finish before another uses or drops the backend or its buffers.
+    pub unsafe fn on_stream(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
+        if context.is_null() {
+            return Err(Error::new(ErrorKind::InvalidArgument, "the CUDA context is null"));
+        }
+        // SAFETY: the handles belong together, and outlive every holder of the device.
+        Self::new(unsafe { Device::on_stream(context, stream) })
+    }
+
+    /// `len` elements of the caller's at a `CUdeviceptr`, as a buffer in this backend's memory. It makes no call to the
+    /// driver, and the buffer never clears or frees them. A null or misaligned address is an error.
+    ///
+    /// # Safety
+    /// - The elements must be allocated in the backend's context until all the work that uses the buffer is done.
+    /// - Other work that writes them, or reads them while they are an output here, must be ordered with the backend's
+    ///   stream. Work on the stream that was given to [`on_stream`](Self::on_stream) is.
+    /// - An output must not overlap another operand of its call, as it could through a second buffer.
+    pub unsafe fn buffer_at<T: Value>(&self, address: u64, len: usize) -> Result<Buffer<T>> {
+        // SAFETY: it has these same conditions.
+        unsafe { self.memory.buffer_at(address, len) }
+    }
+
     /// The ordinal of its device.
     pub fn ordinal(&self) -> usize {
         self.device().properties().ordinal
     }
 
     fn open(choice: Choice) -> Result<Self> {
-        let device =
-            choice.open().map_err(|error| Error::new(ErrorKind::BackendUnavailable, error))?;
+        Self::new(choice.open())
+    }
+
+    fn new(opened: Result<Device>) -> Result<Self> {
+        let device = opened.map_err(|error| Error::new(ErrorKind::BackendUnavailable, error))?;
         Ok(Self { memory: DeviceMemory(Arc::new(device)) })
     }
 

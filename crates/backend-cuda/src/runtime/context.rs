@@ -1,4 +1,4 @@
-//! A device's primary context, and what the driver says of the device.
+//! A device's context, and what the driver says of the device.
 
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
@@ -27,6 +27,14 @@ impl Properties {
     /// Whether its tensor cores take bf16 and TF32.
     pub fn has_bf16_and_tf32(&self) -> bool {
         self.capability >= (8, 0)
+    }
+
+    fn of_usable_device(self) -> Result<Self> {
+        if self.capability >= LOWEST_CAPABILITY {
+            return Ok(self);
+        }
+        let (major, minor) = LOWEST_CAPABILITY;
+        Err(unavailable(format_args!("{self} is too old: the kernels need sm_{major}{minor}")))
     }
 
     fn query(driver: &Driver, device: CUdevice, ordinal: usize) -> Result<Self> {
@@ -60,11 +68,12 @@ impl fmt::Display for Properties {
     }
 }
 
-/// A reference to a primary context, which other CUDA libraries in the process share.
+/// A reference to a primary context, which other CUDA libraries in the process share, or a context of the caller's.
 pub(super) struct Context {
     driver: &'static Driver,
     pub properties: Properties,
-    device: CUdevice,
+    /// The device whose primary context was retained, if one was.
+    retained: Option<CUdevice>,
     handle: CUcontext,
 }
 
@@ -73,21 +82,27 @@ impl Context {
         let (mut device, mut handle) = (0, ptr::null_mut());
         // SAFETY: `device` is writable.
         unsafe { driver.cuDeviceGet(&mut device, ordinal) }?;
-        let properties = Properties::query(driver, device, ordinal as usize)?;
-        if properties.capability < LOWEST_CAPABILITY {
-            let (major, minor) = LOWEST_CAPABILITY;
-            let message =
-                format_args!("{properties} is too old: the kernels need sm_{major}{minor}");
-            return Err(unavailable(message));
-        }
+        let properties = Properties::query(driver, device, ordinal as usize)?.of_usable_device()?;
         // SAFETY: `handle` is writable. This is the call that fails on a busy device in exclusive mode.
         unsafe { driver.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
-        Ok(Self { driver, properties, device, handle })
+        Ok(Self { driver, properties, retained: Some(device), handle })
+    }
+
+    /// # Safety
+    /// `handle` must be a context that outlives the result.
+    pub unsafe fn borrow(driver: &'static Driver, handle: CUcontext) -> Result<Self> {
+        // SAFETY: the context is live.
+        unsafe { driver.cuCtxPushCurrent_v2(handle) }?;
+        let (_current, mut device) = (Current { driver, _context: PhantomData }, 0);
+        // SAFETY: `device` is writable. It is the ordinal too, as the memory pool's properties take it.
+        unsafe { driver.cuCtxGetDevice(&mut device) }?;
+        let properties = Properties::query(driver, device, device as usize)?.of_usable_device()?;
+        Ok(Self { driver, properties, retained: None, handle })
     }
 
     /// Makes it this thread's context for a while. Whichever another library had made current comes back afterwards.
     pub fn enter(&self) -> Result<Current<'_>> {
-        // SAFETY: the context is retained.
+        // SAFETY: the context is retained, or outlives `self`.
         unsafe { self.driver.cuCtxPushCurrent_v2(self.handle) }?;
         Ok(Current { driver: self.driver, _context: PhantomData })
     }
@@ -102,8 +117,10 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this undoes the one retain.
-        _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.device) };
+        if let Some(device) = self.retained {
+            // SAFETY: this undoes the one retain.
+            _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(device) };
+        }
     }
 }
 
@@ -111,6 +128,18 @@ impl Drop for Context {
 pub(super) struct Current<'a> {
     pub driver: &'static Driver,
     _context: PhantomData<(&'a Context, *const ())>,
+}
+
+impl Current<'_> {
+    /// Runs `work`, which queues nothing, without spoiling a graph that any thread is capturing.
+    pub fn beside_captures<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is writable.
+        unsafe { self.driver.cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+        let result = work();
+        // SAFETY: `mode` is writable, and holds the thread's earlier mode.
+        unsafe { self.driver.cuThreadExchangeStreamCaptureMode(&mut mode) }.and(result)
+    }
 }
 
 impl Drop for Current<'_> {

@@ -26,6 +26,10 @@ pub(super) struct State {
 pub(crate) struct Device {
     pub(super) id: MemoryId,
     pub(super) stream: CUstream,
+    /// Whether the stream is the caller's, who may be capturing a graph on it at any time.
+    pub(super) is_guest: bool,
+    /// Buffers that were dropped during a capture. The graph may use them, so they stay until the device goes.
+    pub(super) held_for_graphs: Mutex<Vec<Block>>,
     /// `None` on a device without memory pools.
     pub(super) pool: Option<Pool>,
     versions: String,
@@ -40,16 +44,26 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    pub(super) fn open(context: Context, driver: DriverVersion) -> Result<Self> {
+    /// A `callers` stream must be of the context, and outlive the device.
+    pub(super) fn open(
+        context: Context,
+        driver: DriverVersion,
+        callers: Option<CUstream>,
+    ) -> Result<Self> {
         let target = Target { driver, capability: Some(context.properties.capability) };
         let cublas = {
             let current = context.enter()?;
+            if let Some(stream) = callers {
+                require_live(&current, stream, "start cuBLAS")?;
+            }
             target.with_cublas(|library| Handle::create(&current, library))?
         };
         // Made now, so that its `drop` undoes as much as has succeeded.
         let mut device = Self {
             id: MemoryId::unique(),
-            stream: ptr::null_mut(),
+            stream: callers.unwrap_or(ptr::null_mut()),
+            is_guest: callers.is_some(),
+            held_for_graphs: Mutex::default(),
             pool: None,
             versions: format!(
                 "cuBLAS {}, driver for {driver}{}",
@@ -59,16 +73,21 @@ impl Device {
             context,
         };
         let current = device.context.enter()?;
-        let mut stream = ptr::null_mut();
-        // A blocking stream would wait for all that other libraries queue on the default one.
-        // SAFETY: `stream` is writable.
-        unsafe { current.driver.cuStreamCreate(&mut stream, sys::CU_STREAM_NON_BLOCKING as _) }?;
-        device.stream = stream;
+        let mut stream = device.stream;
+        if !device.is_guest {
+            // A blocking stream would wait for all that other libraries queue on the default one.
+            // SAFETY: `stream` is writable.
+            unsafe {
+                current.driver.cuStreamCreate(&mut stream, sys::CU_STREAM_NON_BLOCKING as _)
+            }?;
+            device.stream = stream;
+        }
         let state = device.state.get_mut().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the stream is of this context, and `drop` destroys it after the handle.
+        // SAFETY: the stream is of this context, and outlives the handle.
         unsafe { state.cublas.queue_on(&current, stream) }?;
         if device.context.properties.has_memory_pools {
-            device.pool = Some(Pool::create(&current, device.context.properties.ordinal)?);
+            let ordinal = device.context.properties.ordinal;
+            device.pool = Some(Pool::create(&current, ordinal, !device.is_guest)?);
         }
         drop(current);
         Ok(device)
@@ -97,7 +116,17 @@ impl Device {
         })
     }
 
+    pub(super) fn is_capturing(&self, current: &Current<'_>) -> bool {
+        self.is_guest && is_capturing(current, self.stream).unwrap_or(false)
+    }
+
+    /// Refuses what would spoil a capture, before the driver hears of it.
+    pub(super) fn require_live(&self, current: &Current<'_>, action: &str) -> Result<()> {
+        if self.is_guest { require_live(current, self.stream, action) } else { Ok(()) }
+    }
+
     pub(super) fn wait(&self, current: &Current<'_>) -> Result<()> {
+        self.require_live(current, "wait")?;
         // SAFETY: the stream lives as long as `self`.
         unsafe { current.driver.cuStreamSynchronize(self.stream) }
     }
@@ -112,11 +141,27 @@ impl Device {
         address: CUdeviceptr,
         bytes: &mut [u8],
     ) -> Result<()> {
+        self.require_live(current, "download")?;
         let (to, len) = (bytes.as_mut_ptr().cast(), bytes.len());
         // SAFETY: the source is allocated, and the wait ends the copy before the borrow does.
         unsafe { current.driver.cuMemcpyDtoHAsync_v2(to, address, len, self.stream) }?;
         self.wait(current)
     }
+}
+
+fn is_capturing(current: &Current<'_>, stream: CUstream) -> Result<bool> {
+    let mut status = sys::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the stream is the device's, and `status` is writable.
+    unsafe { current.driver.cuStreamIsCapturing(stream, &mut status) }?;
+    Ok(status != sys::CU_STREAM_CAPTURE_STATUS_NONE)
+}
+
+fn require_live(current: &Current<'_>, stream: CUstream, action: &str) -> Result<()> {
+    if !is_capturing(current, stream)? {
+        return Ok(());
+    }
+    let message = format_args!("cannot {action} while the stream is capturing a graph");
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 impl Drop for Device {
@@ -127,6 +172,15 @@ impl Drop for Device {
         let Ok(current) = self.context.enter() else {
             return;
         };
+        // The graph will need the kernels and the buffers, so they are leaked.
+        if self.is_capturing(&current) {
+            return;
+        }
+        let held = self.held_for_graphs.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for block in std::mem::take(held) {
+            // SAFETY: its buffer is gone, and no graph outlives the device.
+            unsafe { self.release(&current, block) };
+        }
         let has_stream = !self.stream.is_null();
         if has_stream {
             _ = self.wait(&current);
@@ -139,7 +193,7 @@ impl Drop for Device {
         unsafe {
             state.modules.unload(&current);
             state.cublas.destroy(&current);
-            if has_stream {
+            if has_stream && !self.is_guest {
                 _ = current.driver.cuStreamDestroy_v2(self.stream);
             }
         }
@@ -174,6 +228,11 @@ impl<'a> Session<'a> {
         Ok(unsafe { Region::at(block.address, dtype, layout) })
     }
 
+    /// For an op that returns a result, before it queues anything.
+    pub fn require_waiting(&self) -> Result<()> {
+        self.device.require_live(&self.current, "wait for a result")
+    }
+
     pub(super) fn free_scratch_over(&mut self, bytes: usize) {
         for block in self.state.scratch.iter_mut().filter(|block| block.bytes > bytes) {
             // SAFETY: it is taken out of the list, and the op has queued all its work.
@@ -204,6 +263,7 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.free_scratch_over(KEPT_SCRATCH_BYTES);
+        // A graph keeps the addresses that it captured, so it must own its scratch: as nodes that allocate and free it.
+        self.free_scratch_over(if self.device.is_guest { 0 } else { KEPT_SCRATCH_BYTES });
     }
 }

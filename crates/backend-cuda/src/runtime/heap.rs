@@ -22,11 +22,12 @@ pub(super) struct Block {
 /// A memory pool of the backend's own, since the settings of the device's pool are the host program's.
 pub(super) struct Pool {
     handle: CUmemoryPool,
-    used_bytes: Mutex<u64>,
+    /// `None` on a stream of the caller's, where changing a setting could spoil a capture.
+    used_bytes: Option<Mutex<u64>>,
 }
 
 impl Pool {
-    pub fn create(current: &Current<'_>, ordinal: usize) -> Result<Self> {
+    pub fn create(current: &Current<'_>, ordinal: usize, counts_use: bool) -> Result<Self> {
         let properties = CUmemPoolProps {
             allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
             location: [sys::CU_MEM_LOCATION_TYPE_DEVICE, ordinal as _],
@@ -35,15 +36,22 @@ impl Pool {
         let mut handle = ptr::null_mut();
         // SAFETY: `handle` is writable.
         unsafe { current.driver.cuMemPoolCreate(&mut handle, &properties) }?;
-        Ok(Self { handle, used_bytes: Mutex::new(0) })
+        let pool = Self { handle, used_bytes: counts_use.then(Mutex::default) };
+        pool.keep(current, KEPT_FREE_BYTES);
+        Ok(pool)
     }
 
     /// The release threshold counts the memory in use too, so it has to follow that.
     fn count_use(&self, current: &Current<'_>, change: i64) {
-        let mut used = self.used_bytes.lock().unwrap_or_else(PoisonError::into_inner);
-        *used = used.saturating_add_signed(change);
-        let (attribute, mut threshold) =
-            (sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, *used + KEPT_FREE_BYTES);
+        if let Some(used) = &self.used_bytes {
+            let mut used = used.lock().unwrap_or_else(PoisonError::into_inner);
+            *used = used.saturating_add_signed(change);
+            self.keep(current, *used + KEPT_FREE_BYTES);
+        }
+    }
+
+    fn keep(&self, current: &Current<'_>, mut threshold: u64) {
+        let attribute = sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         // SAFETY: this attribute is a `u64`. A failure costs only time.
         _ = unsafe {
             current.driver.cuMemPoolSetAttribute(
@@ -72,7 +80,9 @@ impl Device {
                     .driver
                     .cuMemAllocFromPoolAsync(&mut address, bytes, pool.handle, self.stream)
                     .map(|()| pool.count_use(current, bytes as i64)),
-                None => current.driver.cuMemAlloc_v2(&mut address, bytes),
+                None => self
+                    .require_live(current, "allocate without a memory pool")
+                    .and_then(|()| current.driver.cuMemAlloc_v2(&mut address, bytes)),
             }
         };
         reserved.map_err(|error| {

@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use polyblas_backend::{Allocation, Error, ErrorKind, Memory, MemoryId, Result};
+use polyblas_backend::{Allocation, Buffer, Error, ErrorKind, Memory, MemoryId, Result, Value};
 
 use super::Device;
 use super::context::Current;
@@ -14,6 +14,36 @@ use super::sys::{self, CUdeviceptr, CUevent};
 #[derive(Clone)]
 pub(crate) struct DeviceMemory(pub Arc<Device>);
 
+impl DeviceMemory {
+    /// # Safety
+    /// As for [`CudaBackend::buffer_at`](crate::CudaBackend::buffer_at).
+    pub unsafe fn buffer_at<T: Value>(
+        &self,
+        address: CUdeviceptr,
+        len: usize,
+    ) -> Result<Buffer<T>> {
+        let size = size_of::<T>() as CUdeviceptr;
+        let end =
+            (len as CUdeviceptr).checked_mul(size).and_then(|bytes| address.checked_add(bytes));
+        if len > 0 && (address == 0 || !address.is_multiple_of(size) || end.is_none()) {
+            let message = format_args!(
+                "{address:#x} cannot be the address of {len} elements of {}",
+                T::DTYPE
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Buffer::of_allocation(self, len, |bytes| {
+            let (device, block) = (Arc::clone(&self.0), Block { address, bytes });
+            Box::new(DeviceAllocation {
+                device,
+                block,
+                is_own: false,
+                needs_clearing: Mutex::new(false),
+            })
+        })
+    }
+}
+
 impl Memory for DeviceMemory {
     fn id(&self) -> MemoryId {
         self.0.id
@@ -21,6 +51,7 @@ impl Memory for DeviceMemory {
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
         let (device, current) = (&self.0, self.0.context.enter()?);
+        device.require_live(&current, "allocate a buffer")?;
         let block = match device.reserve(&current, bytes) {
             // Kept scratch, and frees that are still queued, may be what is in the way.
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -31,7 +62,17 @@ impl Memory for DeviceMemory {
             reserved => reserved?,
         };
         let needs_clearing = Mutex::new(bytes > 0);
-        Ok(Box::new(DeviceAllocation { device: Arc::clone(device), block, needs_clearing }))
+        let allocation =
+            DeviceAllocation { device: Arc::clone(device), block, is_own: true, needs_clearing };
+        // If its first use were captured, every launch of the graph would clear it again.
+        if device.is_guest {
+            allocation.address_of(&current, 0, 0)?;
+        }
+        Ok(Box::new(allocation))
+    }
+
+    fn is_capturing(&self) -> bool {
+        self.0.is_guest && self.0.context.enter().is_ok_and(|current| self.0.is_capturing(&current))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -41,6 +82,7 @@ impl Memory for DeviceMemory {
     /// The time between two events on the stream, so work that was queued earlier does not count.
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
         let (device, current) = (&*self.0, self.0.context.enter()?);
+        device.require_live(&current, "time")?;
         let (start, end) = (Event::new(&current)?, Event::new(&current)?);
         start.record(device)?;
         work()?;
@@ -83,6 +125,8 @@ impl Drop for Event<'_> {
 pub(super) struct DeviceAllocation {
     pub device: Arc<Device>,
     block: Block,
+    /// Otherwise the bytes are the caller's, and are neither cleared nor freed.
+    is_own: bool,
     /// Zeros are written at the first use, unless that is an upload of the whole.
     needs_clearing: Mutex<bool>,
 }
@@ -122,6 +166,7 @@ impl DeviceAllocation {
 impl Allocation for DeviceAllocation {
     fn upload(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let (device, current) = (&self.device, self.device.context.enter()?);
+        device.require_live(&current, "upload")?;
         let queue_copy = |to| match bytes.len() {
             0 => Ok(()),
             // SAFETY: both callers have checked the range, and wait while `bytes` is still borrowed.
@@ -153,9 +198,16 @@ impl Allocation for DeviceAllocation {
 
 impl Drop for DeviceAllocation {
     fn drop(&mut self) {
-        if let Ok(current) = self.device.context.enter() {
+        let device = &self.device;
+        if self.is_own
+            && let Ok(current) = device.context.enter()
+        {
+            if device.is_capturing(&current) {
+                let held = device.held_for_graphs.lock();
+                return held.unwrap_or_else(PoisonError::into_inner).push(self.block);
+            }
             // SAFETY: the block is this allocation's own.
-            unsafe { self.device.release(&current, self.block) };
+            unsafe { device.release(&current, self.block) };
         }
     }
 }

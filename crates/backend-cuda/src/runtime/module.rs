@@ -87,6 +87,10 @@ impl Modules {
         if let Some(&function) = self.functions.get(&entry) {
             return Ok(function);
         }
+        current.beside_captures(|| self.load_function(current, entry))
+    }
+
+    fn load_function(&mut self, current: &Current<'_>, entry: Entry) -> Result<Function> {
         let (module, driver) = (self.module(current, entry.dtype)?, current.driver);
         let name = format!("{}_{}\0", entry.name, entry.width as u32);
         let (mut handle, mut blocks) = (ptr::null_mut(), 0);

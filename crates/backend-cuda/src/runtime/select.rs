@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use polyblas_backend::Result;
 
@@ -10,6 +10,7 @@ use super::Device;
 use super::context::Context;
 use super::library::{Target, find_driver};
 use super::status::unavailable;
+use super::sys::CU_STREAM_LEGACY;
 
 /// Which device a backend takes.
 #[derive(Clone, Copy)]
@@ -17,6 +18,17 @@ pub(crate) enum Choice {
     First,
     Ordinal(usize),
     MostFreeMemory,
+}
+
+impl Device {
+    /// # Safety
+    /// `context` must be a `CUcontext` and `stream` one of its streams, and both must outlive the result.
+    pub unsafe fn on_stream(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
+        let (driver, version) = find_driver()?;
+        let stream = if stream.is_null() { CU_STREAM_LEGACY } else { stream.cast() };
+        // SAFETY: the context outlives the device that holds it.
+        Self::open(unsafe { Context::borrow(driver, context.cast()) }?, version, Some(stream))
+    }
 }
 
 impl Choice {
@@ -52,7 +64,7 @@ impl Choice {
         let mut refused = BTreeMap::<String, Vec<String>>::new();
         for ordinal in ordinals {
             match Context::retain(driver, ordinal)
-                .and_then(|context| Device::open(context, version))
+                .and_then(|context| Device::open(context, version, None))
             {
                 Ok(device) => return Ok(device),
                 Err(error) => {

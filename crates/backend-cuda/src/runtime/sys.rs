@@ -23,6 +23,8 @@ pub type CUdeviceptr = u64;
 pub type CUresult = c_int;
 pub type CUdevice_attribute = c_int;
 pub type CUmemPool_attribute = c_int;
+pub type CUstreamCaptureMode = c_int;
+pub type CUstreamCaptureStatus = c_int;
 pub type cublasStatus_t = c_int;
 pub type cublasMath_t = c_int;
 pub type cublasOperation_t = c_int;
@@ -30,6 +32,9 @@ pub type cublasComputeType_t = c_int;
 pub type cublasGemmAlgo_t = c_int;
 pub type cudaDataType = c_int;
 pub type libraryPropertyType = c_int;
+
+/// The stream that the null handle stands for.
+pub const CU_STREAM_LEGACY: CUstream = std::ptr::without_provenance_mut(1);
 
 #[derive(Default)]
 #[repr(C)]
@@ -59,6 +64,8 @@ constants! {
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    CU_STREAM_CAPTURE_STATUS_NONE = 0,
     CU_STREAM_NON_BLOCKING = 1,
     CUBLAS_COMPUTE_32F = 68,
     CUBLAS_COMPUTE_32F_PEDANTIC = 69,
@@ -141,10 +148,13 @@ library!(Driver -> CUresult {
     cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuCtxGetDevice(device: *mut CUdevice);
 
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamSynchronize(stream: CUstream);
     cuStreamDestroy_v2(stream: CUstream);
+    cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventRecord(event: CUevent, stream: CUstream);
     cuEventElapsedTime or cuEventElapsedTime_v2(milliseconds: *mut f32, start: CUevent, end: CUevent);

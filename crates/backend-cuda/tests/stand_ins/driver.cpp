@@ -1,4 +1,6 @@
 // The stand-in for libcuda.
+//
+// Whatever the real driver answers by spoiling a graph's capture is misuse here.
 
 #include <sys/mman.h>
 
@@ -11,6 +13,7 @@
 #include <mutex>
 #include <set>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "stand_in.h"
@@ -24,9 +27,18 @@ struct CUctx_st {
     float milliseconds = 0;
 };
 
+struct CUgraph_st {
+    std::vector<std::function<void()>> nodes;
+    // What it has allocated and not yet freed.
+    std::set<CUdeviceptr> allocations;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
     CUcontext context;
     std::deque<std::function<void()>> queue;
+    CUgraph capture = nullptr;
 };
 
 // What it has mapped counts as used on the device. A wait unmaps what is free and over the threshold.
@@ -73,6 +85,19 @@ std::set<CUmemoryPool> pools;
 thread_local std::vector<CUcontext> context_stack;
 CUcontext executing;
 
+std::map<CUcontext, CUstream_st> legacy_streams;
+thread_local std::map<CUcontext, CUstream_st> per_thread_streams;
+int captures;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+// The stream that a handle stands for. Null stands for none, so that a forgotten stream shows.
+CUstream named(CUstream stream) {
+    if (stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) return stream;
+    CUcontext context = stand_in::current_context();
+    auto& implicit = stream == CU_STREAM_LEGACY ? legacy_streams : per_thread_streams;
+    return &implicit.try_emplace(context, CUstream_st{context, {}}).first->second;
+}
+
 // By end address. Addresses are never used twice, and are not valid on the host.
 std::map<CUdeviceptr, Allocation> allocations;
 CUdeviceptr next_address = 0x6000'0000'0000'0000;
@@ -99,15 +124,16 @@ const Allocation* holder_of(CUdeviceptr address, size_t bytes, CUcontext context
 
 bool is_allocated(CUdeviceptr address, size_t bytes) { return holder_of(address, bytes, stand_in::current_context()); }
 
-CUresult allocate(CUdeviceptr* address, size_t bytes, CUmemoryPool pool) {
-    CUcontext context = stand_in::current_context();
+// A graph allocates at the address that it was given when it was captured.
+CUresult allocate(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, bool is_replay = false) {
+    CUcontext context = is_replay ? executing : stand_in::current_context();
     const size_t spare = pool ? pool->mapped_bytes - pool->used_bytes : 0;
     if (bytes > context->total_bytes - context->used_bytes + spare) return CUDA_ERROR_OUT_OF_MEMORY;
     void* data = bytes < LARGE
                      ? memset(malloc(bytes), 0xff, bytes)
                      : mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-    *address = next_address;
+    if (!is_replay) *address = next_address;
     next_address += (bytes / 256 + 1) * 256 + (1ull << 36);
     allocations[*address + bytes] = {*address, bytes, static_cast<char*>(data), context, pool};
     (pool ? pool->used_bytes : context->used_bytes) += bytes;
@@ -135,6 +161,7 @@ void drain(CUstream stream) {
 CUresult copy(CUstream stream, void* to_host, CUdeviceptr to, const void* from_host, CUdeviceptr from, size_t bytes) {
     REQUIRE(stand_in::is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
     REQUIRE((to_host || is_allocated(to, bytes)) && (from_host || is_allocated(from, bytes)), CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(!named(stream)->capture || !(to_host || from_host), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(to_host || from_host || to + bytes <= from || from + bytes <= to, CUDA_ERROR_INVALID_VALUE);
     stand_in::enqueue(stream, [=] {
         void* target = to_host ? to_host : stand_in::resolve(to, bytes, 1);
@@ -158,15 +185,17 @@ bool is_faulted() {
 
 bool is_in_current_context(CUstream stream) {
     std::lock_guard lock(mutex);
-    return streams.count(stream) && stream->context == current_context();
+    return named(stream) != stream || (streams.count(stream) && stream->context == current_context());
 }
 
 void enqueue(CUstream stream, std::function<void()> work) {
     std::lock_guard lock(mutex);
-    stream->queue.push_back([=] {
+    const auto timed = [=] {
         if (executing->fault == CUDA_SUCCESS) work();
         executing->milliseconds += 1;
-    });
+    };
+    stream = named(stream);
+    stream->capture ? stream->capture->nodes.push_back(timed) : stream->queue.push_back(timed);
 }
 
 void* resolve(CUdeviceptr address, size_t bytes, size_t alignment) {
@@ -201,6 +230,9 @@ using stand_in::current_context, stand_in::is_in_current_context;
 #define IN_LIVE_CONTEXT \
     IN_CONTEXT;         \
     if (current_context()->fault) return current_context()->fault
+
+#define OUTSIDE_CAPTURES \
+    REQUIRE(captures == 0 || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
 
 extern "C" {
 
@@ -281,6 +313,72 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
     return *context = current_context(), context_stack.pop_back(), stand_in::count_handles(-1), CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+    IN_CONTEXT;
+    return *device = CUdevice(current_context() - devices.data()), CUDA_SUCCESS;
+}
+
+// cudarc links these five.
+CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current_context(), CUDA_SUCCESS; }
+CUresult cuCtxDestroy(CUcontext) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return CUDA_ERROR_NOT_SUPPORTED; }
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    INITIALISED;
+    return context_stack.assign(1, context), CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+    static std::map<CUcontext, CUmemPoolHandle_st> default_pools;
+    IN_LIVE_CONTEXT;
+    REQUIRE(bytes > 0 && is_in_current_context(stream) && !named(stream)->capture, CUDA_ERROR_INVALID_VALUE);
+    const CUmemPoolHandle_st empty{current_context()};
+    return allocate(address, bytes, &default_pools.try_emplace(current_context(), empty).first->second);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+    IN_LIVE_CONTEXT;
+    REQUIRE(is_in_current_context(stream) && stream != CU_STREAM_LEGACY, CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!named(stream)->capture, CUDA_ERROR_ILLEGAL_STATE);
+    return named(stream)->capture = new CUgraph_st, captures++, stand_in::count_handles(1), CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+    IN_CONTEXT;
+    REQUIRE(is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
+    *status = named(stream)->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    INITIALISED;
+    return std::swap(*mode, capture_mode), CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+    IN_LIVE_CONTEXT;
+    REQUIRE(is_in_current_context(stream) && named(stream)->capture, CUDA_ERROR_ILLEGAL_STATE);
+    REQUIRE(capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_ERROR_ILLEGAL_STATE);
+    // A graph that leaves memory allocated cannot be launched twice.
+    REQUIRE(named(stream)->capture->allocations.empty(), CUDA_ERROR_INVALID_VALUE);
+    return *graph = std::exchange(named(stream)->capture, nullptr), captures--, CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+    IN_LIVE_CONTEXT;
+    return *executable = new CUgraphExec_st{*graph}, stand_in::count_handles(1), CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    IN_LIVE_CONTEXT;
+    REQUIRE(is_in_current_context(stream) && !named(stream)->capture, CUDA_ERROR_INVALID_HANDLE);
+    for (const auto& node : executable->nodes) named(stream)->queue.push_back(node);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { return delete graph, stand_in::count_handles(-1), CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return delete graph, stand_in::count_handles(-1), CUDA_SUCCESS; }
+
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     IN_LIVE_CONTEXT;
     REQUIRE(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
@@ -291,12 +389,13 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 CUresult cuStreamSynchronize(CUstream stream) {
     IN_CONTEXT;
     REQUIRE(is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
-    return drain(stream), current_context()->fault;
+    REQUIRE(!named(stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return drain(named(stream)), current_context()->fault;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
     IN_CONTEXT;
-    REQUIRE(is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(streams.count(stream) && is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
     drain(stream), streams.erase(stream), delete stream;
     return stand_in::count_handles(-1), CUDA_SUCCESS;
 }
@@ -308,12 +407,14 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     IN_LIVE_CONTEXT;
+    OUTSIDE_CAPTURES;
     REQUIRE(bytes > 0, CUDA_ERROR_INVALID_VALUE);
     return allocate(address, bytes, nullptr);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
     IN_LIVE_CONTEXT;
+    OUTSIDE_CAPTURES;
     REQUIRE(current_context()->has_pools, CUDA_ERROR_NOT_SUPPORTED);
     CUmemPoolProps plain{};
     plain.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -325,12 +426,14 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
     IN_CONTEXT;
+    OUTSIDE_CAPTURES;
     REQUIRE(pools.count(pool) && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_INVALID_VALUE);
     return pool->threshold = *static_cast<cuuint64_t*>(value), CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     IN_CONTEXT;
+    OUTSIDE_CAPTURES;
     REQUIRE(pools.erase(pool) && pool->used_bytes == 0, CUDA_ERROR_INVALID_VALUE);
     return pool->map(0), delete pool, stand_in::count_handles(-1), CUDA_SUCCESS;
 }
@@ -339,12 +442,18 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
     IN_LIVE_CONTEXT;
     REQUIRE(pools.count(pool) && pool->context == current_context(), CUDA_ERROR_INVALID_VALUE);
     REQUIRE(bytes > 0 && is_in_current_context(stream), CUDA_ERROR_INVALID_VALUE);
-    return allocate(address, bytes, pool);
+    const CUresult status = allocate(address, bytes, pool);
+    if (CUgraph graph = named(stream)->capture; graph && !status) {
+        graph->allocations.insert(*address);
+        graph->nodes.push_back([=, start = *address]() mutable { allocate(&start, bytes, pool, true); });
+    }
+    return status;
 }
 
 // It is not documented to wait, so it does not: queued work that uses the memory faults.
 CUresult cuMemFree(CUdeviceptr address) {
     IN_CONTEXT;
+    OUTSIDE_CAPTURES;
     const Allocation* held = holder_of(address, 1, current_context());
     REQUIRE(held && held->start == address && !held->pool, CUDA_ERROR_INVALID_VALUE);
     return release(*held), current_context()->fault;
@@ -354,7 +463,12 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     IN_CONTEXT;
     const Allocation* held = holder_of(address, 1, current_context());
     REQUIRE(held && held->start == address && held->pool && is_in_current_context(stream), CUDA_ERROR_INVALID_VALUE);
-    stream->queue.push_back([freed = *held] { release(freed); });
+    if (CUgraph graph = named(stream)->capture) {
+        REQUIRE(graph->allocations.erase(address), CUDA_ERROR_INVALID_VALUE);
+        graph->nodes.push_back([address] { release(allocations.upper_bound(address)->second); });
+        return release(*held), CUDA_SUCCESS;
+    }
+    named(stream)->queue.push_back([freed = *held] { release(freed); });
     return current_context()->fault;
 }
 
@@ -395,7 +509,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     IN_LIVE_CONTEXT;
     REQUIRE(event && is_in_current_context(stream), CUDA_ERROR_INVALID_HANDLE);
     event->time = std::make_shared<float>(-1);
-    stream->queue.push_back([time = event->time] { *time = executing->milliseconds; });
+    named(stream)->queue.push_back([time = event->time] { *time = executing->milliseconds; });
     return CUDA_SUCCESS;
 }
 
@@ -406,6 +520,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     IN_LIVE_CONTEXT;
+    OUTSIDE_CAPTURES;
     const char *ptx = static_cast<const char*>(image), *version = strstr(ptx, "\n.version "),
                *target = strstr(ptx, "\n.target ");
     char element[8];
@@ -421,6 +536,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     IN_LIVE_CONTEXT;
+    OUTSIDE_CAPTURES;
     std::string chosen = name;
     if (getenv("STAND_IN_WIDE") && chosen.ends_with("_32")) chosen.replace(chosen.size() - 2, 2, "64");
     const stand_in::Kernel* kernel = stand_in::find_kernel(module->element, chosen);
@@ -432,6 +548,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 
 CUresult cuModuleUnload(CUmodule module) {
     IN_CONTEXT;
+    OUTSIDE_CAPTURES;
     return delete module, stand_in::count_handles(-1), CUDA_SUCCESS;
 }
 

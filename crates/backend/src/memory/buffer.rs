@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::{fmt, ptr, slice};
 
 use super::storage::sealed::{Elements, ElementsMut};
-use super::{DeviceBlock, Home, Memory, MemoryId, Place};
+use super::{Allocation, DeviceBlock, Home, Memory, MemoryId, Place};
+use crate::error::invalid;
 use crate::{Error, Result, Value, VecMut, VecRef};
 
 #[derive(Clone, Copy)]
@@ -87,6 +88,19 @@ impl<T: Value> Buffer<T> {
         let mut buffer = Self::zeros(memory, values.len())?;
         buffer.upload(values)?;
         Ok(buffer)
+    }
+
+    /// `len` elements in an allocation that `memory` has made in a way of its own.
+    #[doc(hidden)]
+    pub fn of_allocation(
+        memory: &dyn Memory,
+        len: usize,
+        allocate: impl FnOnce(usize) -> Box<dyn Allocation>,
+    ) -> Result<Self> {
+        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
+        let bytes = bytes.ok_or_else(|| invalid!("{len} elements are too many to address"))?;
+        let block = DeviceBlock { allocation: allocate(bytes), memory: memory.id() };
+        Ok(Self { block: Block::Device(Home::Device(block)), len, element: PhantomData })
     }
 
     /// The number of elements.

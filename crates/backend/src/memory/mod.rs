@@ -49,6 +49,12 @@ pub trait Memory: Send + Sync {
     /// Waits for the work that is queued on the device, and reports its faults.
     fn synchronize(&self) -> Result<()>;
 
+    /// Whether work is being recorded for later, as into a CUDA graph, so that nothing can wait for it. The trace then
+    /// does not wait, and the guard does not look.
+    fn is_capturing(&self) -> bool {
+        false
+    }
+
     /// How long the device takes for what `work` queues. A device with timers of its own should use them.
     fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
         self.synchronize()?;

@@ -76,6 +76,8 @@ struct Context<'a> {
     label: Option<&'a str>,
     memory: Option<MemoryId>,
     route: Explanation,
+    /// Whether its device only records it, so that there is nothing to wait for or to scan.
+    is_captured: bool,
 }
 
 impl Context<'_> {
@@ -125,7 +127,10 @@ impl Observer {
         job: &mut dyn Watched,
     ) -> Result<()> {
         let route = Explanation::new(router, &call, memory);
-        let context = Context { call, label, memory, route };
+        let mut devices = router.slots.iter().filter_map(|slot| slot.backend.memory());
+        let is_captured =
+            devices.any(|device| Some(device.id()) == memory && device.is_capturing());
+        let context = Context { call, label, memory, route, is_captured };
         // The record comes before the guard's scans, which a bad pointer crashes just as it would the kernel.
         let begun = self.tracer.as_ref().map(|tracer| tracer.begin(&context, &job.addresses()));
         let mut report = Report::default();
@@ -143,7 +148,7 @@ impl Observer {
         job: &mut dyn Watched,
         report: &mut Report,
     ) -> Result<()> {
-        let Some(inspector) = &self.inspector else {
+        let Some(inspector) = self.inspector.as_ref().filter(|_| !context.is_captured) else {
             return self.timed(router, context, job, report).map(drop);
         };
         inspector.before(context, job, report)?;
@@ -159,7 +164,7 @@ impl Observer {
         job: &mut dyn Watched,
         report: &mut Report,
     ) -> Result<Outcome> {
-        if self.tracer.is_none() {
+        if self.tracer.is_none() || context.is_captured {
             return job.run(router);
         }
         let mut backends = router.slots.iter().map(|slot| &slot.backend);
