@@ -8,7 +8,7 @@
 //!
 //! - Netlib's reference BLAS defines the behaviour, down to zero increments and the numbers that `xerbla` is given.
 //! - All arithmetic is the engine's, so the trace and the guard see all of it. Each routine calls a handle that is
-//!   labelled with its plain name.
+//!   labelled with its plain name. Only LAPACK's short strided copies and axpys skip it, and only while nothing watches.
 //! - Nothing runs when the library is loaded, since every shell that the program starts loads it too.
 //! - No call waits for another. A forked child drops the parent's engine unused, and starts its own on one thread.
 //! - It exports the routines and nothing else: not even `xerbla`, which would change what the rest of BLAS does.

@@ -24,6 +24,8 @@ struct Handles {
     /// The threads that another library has until the program limits it. Only a lower count is such a limit, so that
     /// `POLYBLAS_THREADS` overrides the other libraries' variables.
     threads_at_start: usize,
+    /// Whether the user has asked neither to watch the calls nor to route them.
+    may_skip_engine: bool,
 }
 
 /// Null, or leaked: calls may come from destructors, and from threads that outlive `main`.
@@ -48,6 +50,12 @@ fn limited(engine: &Engine, threads_at_start: usize) -> Option<Engine> {
     let most = engine.threads().min(threads_at_start);
     let limit = if most > 1 { limits::lowest()? } else { return None };
     (limit.get() < most).then(|| engine.with_threads(limit))
+}
+
+/// Whether the library has started, and a call may be computed without the engine.
+#[inline(always)]
+pub(crate) fn may_skip_engine() -> bool {
+    handles().is_some_and(|handles| handles.may_skip_engine)
 }
 
 #[inline(always)]
@@ -99,7 +107,9 @@ fn build() -> Result<Handles> {
     }
     let engine = builder.build()?;
     let engines = array::from_fn(|index| engine.labelled(Routine::from_index(index).to_string()));
-    Ok(Handles { engines, threads_at_start })
+    let variables = ["POLYBLAS_TRACE", "POLYBLAS_GUARD", "POLYBLAS_BACKENDS", "POLYBLAS_ROUTES"];
+    let may_skip_engine = variables.into_iter().all(|variable| setting(variable).is_none());
+    Ok(Handles { engines, threads_at_start, may_skip_engine })
 }
 
 /// The value of a variable that is set and not blank.

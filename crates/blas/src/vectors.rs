@@ -9,6 +9,9 @@ use crate::runtime;
 /// The most elements of an input that are set aside at a time because the output overlaps them.
 const MAX_SET_ASIDE: usize = 1 << 16;
 
+/// The longest vectors with gaps that a plain loop updates. The engine would take as long to lay out its own loop.
+const MAX_PLAIN: usize = 2048;
+
 /// A vector of one or more elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Vector<T> {
@@ -24,6 +27,12 @@ impl<T> Vector<T> {
         let len = usize::try_from(n).ok().filter(|&len| len > 0)?;
         let first = lowest.wrapping_offset((1 - len as isize).wrapping_mul(stride.min(0)));
         Some(Self { first, len, stride })
+    }
+
+    #[inline(always)]
+    fn addresses(self) -> impl Iterator<Item = *mut T> {
+        (0..self.len as isize)
+            .map(move |at| self.first.wrapping_offset(at * self.stride).cast_mut())
     }
 
     /// At most `len` elements, from the one at `start` on.
@@ -81,6 +90,10 @@ impl<T: Scalar> Pair<T> {
         if self.x.first == self.y.first && self.x.stride == self.y.stride {
             return;
         }
+        if self.suits_a_plain_loop() {
+            // SAFETY: these are the elements of x and y.
+            return self.addresses().for_each(|(x, y)| unsafe { y.write(*x) });
+        }
         let routine = Routine::new::<T>(Kind::Copy, interface);
         // SAFETY: the caller's promise, and `without_overlap` passes vectors that share no element.
         runtime::run(routine, self.x.len, |engine| unsafe {
@@ -99,6 +112,10 @@ impl<T: Scalar> Pair<T> {
     pub unsafe fn axpy(self, alpha: T, interface: Interface) {
         if alpha.is_zero() {
             return;
+        }
+        if self.suits_a_plain_loop() {
+            // SAFETY: these are the elements of x and y.
+            return self.addresses().for_each(|(x, y)| unsafe { *y = alpha * *x + *y });
         }
         let routine = Routine::new::<T>(Kind::Axpy, interface);
         // SAFETY: the caller's promise, and `without_overlap` passes vectors that share no element.
@@ -119,6 +136,23 @@ impl<T: Scalar> Pair<T> {
         runtime::run(routine, self.x.len, |engine| unsafe {
             engine.dot(self.x.input()?, self.y.input()?)
         })
+    }
+
+    #[inline(always)]
+    fn addresses(&self) -> impl Iterator<Item = (*mut T, *mut T)> {
+        self.x.addresses().zip(self.y.addresses())
+    }
+
+    /// Whether the vectors are short, apart and have gaps, and nothing needs to see the call. The rust backend would run
+    /// the same loop, so the bits are the same.
+    #[inline(always)]
+    fn suits_a_plain_loop(&self) -> bool {
+        let Self { x, y } = *self;
+        (x.stride != 1 || y.stride != 1)
+            && y.stride != 0
+            && x.len <= MAX_PLAIN
+            && runtime::may_skip_engine()
+            && overlap::read_ahead(x.len, x.progression(), y.progression()).is_none()
     }
 
     /// Has `update` write y from x with the result of a plain loop, but never on vectors that share an element.
