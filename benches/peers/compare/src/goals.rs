@@ -35,10 +35,13 @@ const UNPACKED_BASELINE: Ratio = Ratio {
     unpacked: true,
     rival: |_, entry| entry.library == Library::Baseline && !entry.is_packed(),
 };
+const BACKEND: Ratio = ratio("÷ best backend", |row, entry| {
+    row.series.suite == Suite::Routes && entry.library != Library::Auto
+});
 const CEILING: Ratio = ratio("best ÷ ceiling", |_, entry| entry.library == Library::Ceiling);
 
 /// Those that the report gives, wherever both sides ran.
-pub const RATIOS: [Ratio; 9] = [
+pub const RATIOS: [Ratio; 10] = [
     PEER,
     LIBXSMM,
     UNPACKED,
@@ -47,6 +50,7 @@ pub const RATIOS: [Ratio; 9] = [
     PACKED_PEER,
     BASELINE,
     UNPACKED_BASELINE,
+    BACKEND,
     CEILING,
 ];
 
@@ -88,7 +92,7 @@ fn is(row: &Row, variant: &str, threads: usize) -> bool {
     (row.series.variant, row.series.threads) == (variant, threads)
 }
 
-pub const GOALS: [Goal; 23] = [
+pub const GOALS: [Goal; 24] = [
     over_peers(Suite::Gemm, |row| is(row, "f32", 1), 1.10, 1.10),
     over_peers(Suite::Gemm, |row| is(row, "f32", 2), 1.20, 1.20),
     over_peers(Suite::Gemm, |row| is(row, "f64", 1), 1.15, 1.10),
@@ -104,6 +108,7 @@ pub const GOALS: [Goal; 23] = [
     each(Suite::Half, Set::Seeded, OWN_UNPACKED, 1.0),
     over_peers(Suite::Pool, |row| row.series.variant == "nhwc", 1.15, 1.15),
     over_peers(Suite::Pool, |row| row.series.variant == "nchw", 2.2, 1.8),
+    Goal { floor: Some(Floor::NineInTen(0.8)), ..seeded(Suite::Routes, BACKEND, [Some(0.97); 2]) },
     no_slower_than_baseline(Suite::Gemm),
     no_slower_than_baseline(Suite::Bf16),
     no_slower_than_baseline(Suite::Half),

@@ -12,6 +12,12 @@ pub enum Library {
     Polyblas,
     /// Another build of polyblas, from --baseline.
     Baseline,
+    /// polyblas with no list of backends, and MKL and oneDNN to choose from.
+    Auto,
+    /// polyblas with MKL listed first.
+    OnMkl,
+    /// polyblas with oneDNN listed first.
+    OnOnednn,
     /// libpolyblas_blas.so.
     DropIn,
     Mkl,
@@ -43,10 +49,18 @@ impl Library {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(
-            self,
-            Self::Polyblas | Self::Baseline | Self::DropIn | Self::Libxsmm | Self::Ceiling
-        )
+        self.backends().is_none() && !matches!(self, Self::Libxsmm | Self::Ceiling)
+    }
+
+    /// Its list of backends, if it is polyblas.
+    pub fn backends(self) -> Option<&'static str> {
+        match self {
+            Self::Polyblas | Self::Baseline | Self::DropIn => Some("rust"),
+            Self::Auto => Some("auto"),
+            Self::OnMkl => Some("mkl,rust"),
+            Self::OnOnednn => Some("onednn,rust"),
+            _ => None,
+        }
     }
 
     /// Whether [`AVX2_VARIABLES`] keep it from wider instructions.
@@ -56,6 +70,7 @@ impl Library {
             Polyblas | Baseline | DropIn | Openblas | Blis | Onednn | OnednnMatmul | Libxsmm => {
                 true
             }
+            Auto | OnMkl | OnOnednn => false,
             // MKL heeds its cap only on Intel's CPUs, and PyTorch may hand it a product.
             Torch => !matches!(case, Case::Gemm(_)),
             Mkl | Faer | Gemm | Matrixmultiply | Rten | Ggml | Ort | OrtBlocked | Ceiling => false,
@@ -105,8 +120,8 @@ const DISTURBING_VARIABLES: [&str; 12] = [
     "ONEDNN_MAX_CPU_ISA",
     "ONEDNN_VERBOSE",
     "OPENBLAS_CORETYPE",
-    "POLYBLAS_BACKENDS",
     "POLYBLAS_GUARD",
+    "POLYBLAS_ROUTES",
     "POLYBLAS_TRACE",
 ];
 
@@ -136,7 +151,9 @@ impl Locations {
         let beside = |name| this_program.with_file_name(name);
         let shared = |file| (beside("library-worker"), Some(self.deps.join(file)));
         let (program, shared_object) = match library {
-            Library::Polyblas => (self.ours.clone().unwrap_or(beside("polyblas-worker")), None),
+            Library::Polyblas | Library::Auto | Library::OnMkl | Library::OnOnednn => {
+                (self.ours.clone().unwrap_or(beside("polyblas-worker")), None)
+            }
             Library::Baseline => (self.baseline.clone().context("no --baseline")?, None),
             Library::DropIn => (beside("library-worker"), self.drop_in.clone()),
             Library::Mkl => shared("peers-blas/lib/libmkl_rt.so"),
@@ -170,8 +187,17 @@ impl Locations {
         for name in DISTURBING_VARIABLES {
             command.env_remove(name);
         }
+        if let Some(backends) = library.backends() {
+            let vendors = std::path::absolute(self.deps.join("peers-blas"))?;
+            command
+                .env("POLYBLAS_BACKENDS", backends)
+                .envs(["MKLROOT", "DNNLROOT"].map(|name| (name, &vendors)));
+        }
         // Left to the scheduler, two spinning OpenMP threads at times share a core for a whole turn.
-        if matches!(library, Library::Onednn | Library::OnednnMatmul | Library::Ggml) {
+        if matches!(
+            library,
+            Library::Onednn | Library::OnednnMatmul | Library::OnOnednn | Library::Ggml
+        ) {
             command.env("OMP_PROC_BIND", "true");
         }
         if self.avx2 {

@@ -122,7 +122,7 @@ impl Selection {
     }
 
     fn wants(&self, library: Library) -> bool {
-        matches!(library, Library::Polyblas | Library::Baseline)
+        matches!(library, Library::Polyblas | Library::Baseline | Library::Auto)
             || self.peers.is_empty()
             || self.peers.contains(&library)
     }
@@ -142,6 +142,9 @@ impl Selection {
             }
             Suite::Packed | Suite::Half | Suite::Bf16 => cases(draw.weights(), Case::Gemm),
             Suite::Pool | Suite::Indices | Suite::Backward => cases(draw.pools(), Case::Pool),
+            Suite::Routes => {
+                [cases(draw.gemms(), Case::Gemm), cases(draw.pools(), Case::Pool)].concat()
+            }
             Suite::Level1 => Vec::new(),
         }
     }
@@ -152,6 +155,7 @@ impl Selection {
         }
         let gemms = |built_in| shapes::read(self.gemm_shapes.as_deref(), built_in, shapes::gemms);
         Ok(match suite {
+            Suite::Routes => Vec::new(),
             Suite::Gemm | Suite::Small => cases(gemms(shapes::GEMM)?, Case::Gemm),
             Suite::Packed | Suite::Half | Suite::Bf16 => cases(gemms(shapes::WEIGHTS)?, Case::Gemm),
             Suite::Pool | Suite::Indices | Suite::Backward => cases(

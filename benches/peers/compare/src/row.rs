@@ -119,6 +119,8 @@ impl Row {
 
     /// polyblas's entry with weights that are packed, or not.
     pub fn ours(&self, packed: bool) -> Option<&Entry> {
-        self.fastest(|entry| entry.library == Library::Polyblas && entry.is_packed() == packed)
+        let ours =
+            if self.series.suite == Suite::Routes { Library::Auto } else { Library::Polyblas };
+        self.fastest(|entry| entry.library == ours && entry.is_packed() == packed)
     }
 }

@@ -33,6 +33,8 @@ pub enum Suite {
     Backward,
     /// copy, scal, axpy, dot and stats.
     Level1,
+    /// f32 products and pooling by the default route, beside each single backend.
+    Routes,
 }
 
 /// Where shapes come from.
@@ -56,6 +58,7 @@ impl Suite {
             Self::Indices => "Max pooling with indices",
             Self::Backward => "Backward pooling",
             Self::Level1 => "Level 1",
+            Self::Routes => "The default route",
         }
     }
 
@@ -70,7 +73,7 @@ impl Suite {
             Self::Small => 48,
             Self::Pool => 10,
             Self::Gemm => 8,
-            Self::Indices => 6,
+            Self::Indices | Self::Routes => 6,
             Self::Half | Self::Bf16 | Self::Backward => 3,
             Self::Packed | Self::Level1 => 0,
         }
@@ -97,7 +100,8 @@ impl Suite {
             (Self::Packed, Case::Gemm(g)) if (2..=64).contains(&g.m) => typed(g, &[(F32, F32)]),
             (Self::Half, Case::Gemm(g)) => typed(g, &[(F32, F16), (F32, Bf16)]),
             (Self::Bf16, Case::Gemm(g)) => typed(g, &[(Bf16, Bf16)]),
-            (Self::Pool, Case::Pool(pool)) => layouts(pool, Pass::Forward),
+            (Self::Routes, Case::Gemm(g)) => typed(g, &[(F32, F32)]),
+            (Self::Pool | Self::Routes, Case::Pool(pool)) => layouts(pool, Pass::Forward),
             (Self::Indices, Case::Pool(pool)) if pool.kind == PoolKind::Max => {
                 layouts(pool, Pass::Indices)
             }
@@ -113,6 +117,7 @@ impl Suite {
         let mut plain = vec![Polyblas, Baseline];
         let mut packed = if self.packs() { plain.clone() } else { Vec::new() };
         match case {
+            _ if self == Self::Routes => plain = vec![Auto, Polyblas, OnMkl, OnOnednn],
             Case::Gemm(_) if self == Self::Small => plain.push(Libxsmm),
             Case::Gemm(g) if matches!(self, Self::Half | Self::Bf16) => {
                 plain.extend([OnednnMatmul, Ggml]);

@@ -33,15 +33,17 @@ fn mean_and_tenth(summary: Option<Summary>) -> String {
 /// One suite: a line for each ratio and series, and a column for each class.
 pub fn classes(rows: &[&Row]) -> String {
     let mut header = vec!["Ratio".into(), "On".into()];
-    header.extend(by_class(rows).into_iter().map(|(class, _)| class.to_owned()));
+    let classes = by_class(rows);
+    header.extend(classes.iter().map(|(class, _)| (*class).to_owned()));
     let mut lines = vec![header];
     for ratio in RATIOS {
         for rows in group(rows.iter().copied(), |row| row.series) {
             if ratio.summary(&rows).is_some() {
                 let mut line = vec![ratio.title.into(), rows[0].series.to_string()];
-                line.extend(
-                    by_class(&rows).iter().map(|(_, rows)| mean_and_tenth(ratio.summary(rows))),
-                );
+                line.extend(classes.iter().map(|(_, class)| {
+                    let own = class.iter().copied().filter(|row| row.series == rows[0].series);
+                    mean_and_tenth(ratio.summary(&own.collect::<Vec<_>>()))
+                }));
                 lines.push(line);
             }
         }

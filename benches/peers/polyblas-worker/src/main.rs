@@ -1,4 +1,4 @@
-//! Runs polyblas as a user would: the default engine, through the public API. Each timed call
+//! Runs polyblas as a user would: an engine from the environment, through the public API. Each timed call
 //! makes its own views, so their checks are in the figures.
 
 use std::env;
