@@ -8,7 +8,7 @@ use std::process;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use polyblas_backend::{Error, Result};
+use polyblas_backend::{Error, Result, thread_limit};
 
 use super::escape::{self, Escaped};
 use super::{Context, Guard, Report, output};
@@ -177,7 +177,7 @@ impl Begun<'_> {
         let mut backends = self.tracer.threads.iter();
         let threads = backends
             .find(|(name, _)| Some(name.as_str()) == route.backend())
-            .map_or(0, |(_, threads)| *threads);
+            .map_or(0, |(_, threads)| thread_limit().get().min(*threads));
         let fallback = route.is_fallback().then(|| {
             let passed = route.verdicts().filter(|(_, verdict)| *verdict != Verdict::Runs);
             let reasons: Vec<_> =

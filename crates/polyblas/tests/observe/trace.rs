@@ -36,6 +36,17 @@ fn the_header_has_the_format_versions_cpu_and_threads() {
 }
 
 #[test]
+#[cfg(feature = "rust")]
+fn an_end_has_the_threads_of_its_handle() {
+    let (engine, path, _folder) = traced(Engine::builder().backends(["rust"]).threads(3));
+    for handle in [engine.with_threads(std::num::NonZeroUsize::MIN), engine] {
+        handle.scal(2.0, &mut [1.0f32]).unwrap();
+    }
+    let ends = read(&path, "end");
+    assert_eq!([ends[0].get("threads"), ends[1].get("threads")], [Some("1"), Some("3")]);
+}
+
+#[test]
 fn a_call_has_a_begin_with_addresses_and_an_end_with_its_time() {
     let (engine, path, _folder) = traced(on_reference());
     let (a, b, mut c) = ([1.0f32; 6], [2.0f32; 12], [1.0f32; 8]);
