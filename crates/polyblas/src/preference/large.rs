@@ -6,7 +6,7 @@ use polyblas_backend::{Call, Gemm, Op};
 use crate::cpu::Cpu;
 
 /// Where m, n or k is shorter, the rust backend measured faster.
-const SHORTEST_SIDE: usize = 256;
+const SHORTEST_SIDE: usize = 512;
 
 #[derive(Clone, Copy)]
 pub(super) struct LargeProducts {
