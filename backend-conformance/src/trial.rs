@@ -81,7 +81,12 @@ fn data_for(call: &Call) -> Vec<Data> {
         }
         Op::Pool(op) => (op.geometry(), true),
         Op::PoolBackward(op) => (op.geometry(), false),
-        Op::Fill(_) | Op::Axpy(_) => return vec![Uniform, Specials(4), Integers],
+        Op::Fill(_)
+        | Op::Axpy(_)
+        | Op::Activate(_)
+        | Op::Conv(_)
+        | Op::ConvBackwardData(_)
+        | Op::ConvBackwardWeights(_) => return vec![Uniform, Specials(4), Integers],
     };
     let specials = specials(product(geometry.axes().iter().map(real_taps)) / 2);
     match geometry.kind().exhaustive() {

@@ -43,6 +43,10 @@ impl Problem<'_> {
             Op::Dot(_) | Op::Stats(_) => level1::distinct_terms(self.arrays),
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => 1,
             Op::Convert(_) | Op::TensorCopy(_) => 1,
+            Op::Activate(_)
+            | Op::Conv(_)
+            | Op::ConvBackwardData(_)
+            | Op::ConvBackwardWeights(_) => u64::MAX,
         };
         terms.saturating_mul(VISIT)
     }
@@ -60,6 +64,10 @@ impl Problem<'_> {
             }
             // They return their result.
             Op::Dot(_) | Op::Stats(_) => {}
+            Op::Activate(_)
+            | Op::Conv(_)
+            | Op::ConvBackwardData(_)
+            | Op::ConvBackwardWeights(_) => {}
         }
     }
 }

@@ -136,10 +136,11 @@ impl Backend for CudaBackend {
 impl<T: Element> Ops<T> for Device {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: false, adaptive: false },
         |self, op| {
             gemm => gemm::check_sizes(op).map(|()| Plan::new(self, op)),
             copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Ok(Plan::new(self, op)),
+            activate | conv | conv_backward_data | conv_backward_weights => Err(polyblas_backend::Decline::Op),
         }
     );
 }

@@ -15,8 +15,15 @@ use crate::table::{GemmBatchFn, GemmFn, int};
 use crate::threads::Threads;
 
 /// MKL has no product of f32 and half-precision factors.
-pub(crate) const OPTIONS: Options =
-    Options { batch: true, epilogue: true, packed: true, half_factors: false, indices: false };
+pub(crate) const OPTIONS: Options = Options {
+    batch: true,
+    epilogue: true,
+    packed: true,
+    half_factors: false,
+    indices: false,
+    activations: false,
+    adaptive: false,
+};
 
 pub(crate) fn plan<'a, T: Element>(
     kernel: &'a dyn Kernel<Gemm, T>,
@@ -145,6 +152,7 @@ impl<T: Half> Ops<T> for HalfKernels {
     every_op!(T, OPTIONS, |self, op| {
         gemm => self.function().and_then(|_| plan(self, op)),
         copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
+        activate | conv | conv_backward_data | conv_backward_weights => Err(Decline::Op),
     });
 }
 

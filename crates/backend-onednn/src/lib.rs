@@ -93,12 +93,13 @@ impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
     every_op!(
         T,
         // oneDNN keeps its own indices in an opaque workspace.
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false, activations: false, adaptive: false },
         |self, op| {
             gemm => self.matmuls.plan(op),
             pool => self.poolings.plan_forward(op),
             pool_backward => self.poolings.plan_backward(op),
             copy | convert | scal | fill | axpy | dot | stats => Err(Decline::Op),
+            activate | conv | conv_backward_data | conv_backward_weights => Err(Decline::Op),
         }
     );
 }

@@ -4,6 +4,7 @@ use num_traits::Zero;
 use polyblas_backend::exhaustive::FactorType;
 use polyblas_backend::{Args, BiasAxis, Element, Gemm, Kernel, Result, Scalar, bf16, f16};
 
+use crate::activation::activated;
 use crate::{Loops, elements, to_f64};
 
 impl<T: Element> Kernel<Gemm, T> for Loops {
@@ -53,7 +54,7 @@ fn product<T: Element, A: Element, B: Element>(mut args: Args<'_, Gemm, T>) -> R
                 BiasAxis::PerColumn => bias[col].widen(),
             };
         }
-        c.set(at, T::narrow(if op.relu() && value < zero { zero } else { value }));
+        c.set(at, T::narrow(activated(op.activation(), value)));
     }
     Ok(())
 }

@@ -7,6 +7,8 @@
 //! with another backend. Every plan is marked slow, so an engine chooses it last.
 #![forbid(unsafe_code)]
 
+mod activation;
+mod conv;
 mod gemm;
 mod level1;
 mod pool;
@@ -37,9 +39,10 @@ struct Loops;
 impl<T: Element> Ops<T> for Loops {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
         |self, op| {
-            gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
+            gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward
+            | activate | conv | conv_backward_data | conv_backward_weights => {
                 Ok(Plan::new(self, op).slow_if(true))
             },
         }

@@ -28,13 +28,14 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: false, adaptive: false },
         |self, op| {
             gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
                 // SAFETY: no kernel loads an element of an output that the op only writes before it has stored it, or
                 // leaves one out. The kit checks both, on outputs that start as NaN.
                 Ok(unsafe { Plan::new(self, op).overwriting() })
             },
+            activate | conv | conv_backward_data | conv_backward_weights => Err(polyblas_backend::Decline::Op),
         }
     );
 

@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use half::{bf16, f16};
 
 use crate::{
-    Axpy, Convert, CopyOp, Decline, Dot, Element, Features, Fill, Gemm, Memory, Planned,
-    PoolBackward, PoolForward, Scal, Spread, StatsOp,
+    Activate, Axpy, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert, CopyOp, Decline,
+    Dot, Element, Features, Fill, Gemm, Memory, Planned, PoolBackward, PoolForward, Scal, Spread,
+    StatsOp,
 };
 
 /// A provider of ops. Everything but the name is optional.
@@ -102,6 +103,32 @@ pub trait Ops<T: Element>: Send + Sync {
 
     /// Plans the gradient of pooling.
     fn pool_backward<'a>(&'a self, op: &'a PoolBackward) -> Planned<'a, PoolBackward, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans a convolution.
+    fn conv<'a>(&'a self, op: &'a ConvForward) -> Planned<'a, ConvForward, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans the gradient of a convolution's input, which is also a transposed convolution.
+    fn conv_backward_data<'a>(
+        &'a self,
+        op: &'a ConvBackwardData,
+    ) -> Planned<'a, ConvBackwardData, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans the gradient of a convolution's weights.
+    fn conv_backward_weights<'a>(
+        &'a self,
+        op: &'a ConvBackwardWeights,
+    ) -> Planned<'a, ConvBackwardWeights, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans `y = activation(x)`.
+    fn activate<'a>(&'a self, op: &'a Activate) -> Planned<'a, Activate, T> {
         Err(Decline::Op)
     }
 

@@ -9,9 +9,10 @@ use crate::memory::Place;
 use crate::op::{Describe, Lowering};
 use crate::view::locate;
 use crate::{
-    Access, Axpy, Backend, Convert, CopyOp, DType, Decline, Dot, Element, Fill, Gemm, Job, Operand,
-    Operation, PoolBackward, PoolForward, Result, Runner, Scal, Scalar, Speed, Stats, StatsOp,
-    Storage, StorageMut, TensorCopy, TensorGemm, Value,
+    Access, Activate, Axpy, Backend, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert,
+    CopyOp, DType, Decline, Dot, Element, Fill, Forms, Gemm, Job, Operand, Operation, PoolBackward,
+    PoolForward, Result, Runner, Scal, Scalar, Speed, Stats, StatsOp, Storage, StorageMut,
+    TensorCopy, TensorGemm, Value,
 };
 
 macro_rules! ops {
@@ -39,11 +40,11 @@ macro_rules! ops {
 
         impl Op {
             /// The words that an op line can start with.
-            pub const NAMES: &[&str] = &[$($op::NAME),*];
+            pub const NAMES: &[&str] = &[$($op::NAME,)* ConvBackwardData::TRANSPOSED_NAME];
 
             /// The first word of its op line.
             pub fn name(&self) -> &'static str {
-                match self { $(Self::$variant(_) => $op::NAME),* }
+                match self { $(Self::$variant(op) => op.alias().unwrap_or($op::NAME)),* }
             }
         }
     };
@@ -60,7 +61,11 @@ ops!(
     PoolBackward(PoolBackward),
     Convert(Convert),
     TensorGemm(TensorGemm),
-    TensorCopy(TensorCopy)
+    TensorCopy(TensorCopy),
+    Activate(Activate),
+    Conv(ConvForward),
+    ConvBackwardData(ConvBackwardData),
+    ConvBackwardWeights(ConvBackwardWeights)
 );
 
 impl Op {
@@ -124,17 +129,25 @@ pub struct Binding<'a> {
     offset: usize,
     dtype: DType,
     writable: bool,
+    forms: Option<&'a Forms>,
 }
 
 impl<'a> Binding<'a> {
     /// An input whose first element is `data[offset]`.
     pub fn input<T: Value, S: Storage<T> + ?Sized>(data: &'a S, offset: usize) -> Self {
-        Self { storage: data.elements(), offset, dtype: T::DTYPE, writable: false }
+        Self { storage: data.elements(), offset, dtype: T::DTYPE, writable: false, forms: None }
     }
 
     /// An output, or an input, whose first element is `data[offset]`.
     pub fn output<T: Value, S: StorageMut<T> + ?Sized>(data: &'a mut S, offset: usize) -> Self {
-        Self { storage: data.elements_mut(), offset, dtype: T::DTYPE, writable: true }
+        Self { storage: data.elements_mut(), offset, dtype: T::DTYPE, writable: true, forms: None }
+    }
+
+    /// For packed weights: where backends keep their forms of this data from one run to the next.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_forms(self, forms: &'a Forms) -> Self {
+        Self { forms: Some(forms), ..self }
     }
 
     fn place_of(&self, operand: &Operand) -> Result<Place<'a>> {
@@ -213,10 +226,11 @@ impl Call {
         self
     }
 
-    /// Sets the beta of a gemm, rounded to the call's precision. Other ops have none, and stay as they are.
+    /// Sets the beta of a gemm or convolution, rounded to the call's precision. Other ops have none, and stay as they are.
     #[must_use]
     pub fn with_beta(mut self, beta: f64) -> Self {
-        if self.op.product().is_some() {
+        let is_transposed = matches!(&self.op, Op::ConvBackwardData(op) if op.is_transposed());
+        if self.op.product().is_some() || matches!(self.op, Op::Conv(_)) || is_transposed {
             self.beta = self.scalar_bits(beta);
         }
         self
@@ -320,9 +334,10 @@ impl Call {
                 .map_err(|error| error.context(format_args!("{name}: {}", operand.name)))
         });
         let places = places.collect::<Result<Vec<_>>>()?;
+        let forms = bindings.iter().find_map(|binding| binding.forms);
         // SAFETY: each place has its operand's type and bounds. Outputs nest, as `new` or their views checked, and are
         // borrowed exclusively through `bindings`.
-        unsafe { typed!(self.run_typed(&places, runner)) }
+        unsafe { typed!(self.run_typed(&places, forms, runner)) }
     }
 
     /// # Safety
@@ -331,11 +346,13 @@ impl Call {
         &self,
         op: &O,
         places: &[Place<'_>],
+        forms: Option<&Forms>,
         runner: &impl Runner,
     ) -> Result<Outcome> {
         let scalars = [self.alpha(), self.beta()].map(T::Scalar::from_f64);
         // SAFETY: the caller's promise.
         let mut job = unsafe { Job::<O, T>::new(op.clone(), scalars, places) }?;
+        job.forms = forms;
         runner.run(&mut job).map(Into::into)
     }
 }

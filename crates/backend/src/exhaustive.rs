@@ -98,6 +98,31 @@ impl Gemm {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Identity,
+    Relu,
+    Clamp { lo: f64, hi: f64 },
+    Gelu,
+    GeluTanh,
+    Silu,
+}
+
+impl crate::Activation {
+    #[doc(hidden)]
+    #[inline]
+    pub const fn exhaustive(self) -> Activation {
+        match self {
+            Self::Identity => Activation::Identity,
+            Self::Relu => Activation::Relu,
+            Self::Clamp { lo, hi } => Activation::Clamp { lo, hi },
+            Self::Gelu => Activation::Gelu,
+            Self::GeluTanh => Activation::GeluTanh,
+            Self::Silu => Activation::Silu,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Saved<'a, T> {
     Nothing,
@@ -127,18 +152,24 @@ pub struct Options {
     pub packed: bool,
     pub half_factors: bool,
     pub indices: bool,
+    pub activations: bool,
+    pub adaptive: bool,
 }
 
 const _: () = assert!(size_of::<Options>() == Features::NAMES.len(), "a feature has no field");
 
 impl From<Options> for Features {
     #[inline]
-    fn from(Options { batch, epilogue, packed, half_factors, indices }: Options) -> Self {
+    fn from(options: Options) -> Self {
+        let Options { batch, epilogue, packed, half_factors, indices, activations, adaptive } =
+            options;
         Self::BATCH.when(batch)
             | Self::EPILOGUE.when(epilogue)
             | Self::PACKED.when(packed)
             | Self::HALF_FACTORS.when(half_factors)
             | Self::INDICES.when(indices)
+            | Self::ACTIVATIONS.when(activations)
+            | Self::ADAPTIVE.when(adaptive)
     }
 }
 
@@ -180,7 +211,11 @@ ops!(
     stats: Stats(StatsOp),
     pool: Pool(PoolForward),
     pool_backward: PoolBackward(PoolBackward),
-    convert: Convert(Convert);
+    convert: Convert(Convert),
+    activate: Activate(Activate),
+    conv: Conv(ConvForward),
+    conv_backward_data: ConvBackwardData(ConvBackwardData),
+    conv_backward_weights: ConvBackwardWeights(ConvBackwardWeights);
     by pieces: TensorGemm, TensorCopy
 );
 
@@ -217,7 +252,10 @@ pub mod types {
 /// impl Ops<f32> for Forgetful {
 ///     every_op!(
 ///         f32,
-///         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true },
+///         Options {
+///             batch: true, epilogue: true, packed: true, half_factors: true, indices: true,
+///             activations: true, adaptive: true,
+///         },
 ///         |self, op| {
 ///             gemm | copy | scal | fill | axpy | dot | stats | pool => Err(Decline::Op),
 ///         }

@@ -13,9 +13,9 @@ pub struct Features(u32);
 impl Features {
     /// No option.
     pub const NONE: Self = Self(0);
-    /// A gemm, copy, scal, fill, axpy or stats of more than one matrix.
+    /// A gemm, copy, scal, fill, axpy, stats or activate of more than one matrix.
     pub const BATCH: Self = Self(1);
-    /// A gemm with a bias or ReLU. Such a gemm is not lowered to scal, so it can have `k = 0`.
+    /// A gemm or convolution with a bias or ReLU. Such a gemm is not lowered to scal, so it can have `k = 0`.
     pub const EPILOGUE: Self = Self(1 << 1);
     /// A gemm whose B is [`Packed`](crate::Packed).
     pub const PACKED: Self = Self(1 << 2);
@@ -23,13 +23,19 @@ impl Features {
     pub const HALF_FACTORS: Self = Self(1 << 3);
     /// Max pooling that writes indices, or whose backward pass reads them.
     pub const INDICES: Self = Self(1 << 4);
+    /// An epilogue with any other [`Activation`](crate::Activation) than ReLU. It comes with [`Self::EPILOGUE`].
+    pub const ACTIVATIONS: Self = Self(1 << 5);
+    /// Pooling whose windows are [adaptive](crate::PoolAxis::is_adaptive).
+    pub const ADAPTIVE: Self = Self(1 << 6);
 
-    pub(crate) const NAMES: [(Self, &str); 5] = [
+    pub(crate) const NAMES: [(Self, &str); 7] = [
         (Self::BATCH, "batches"),
         (Self::EPILOGUE, "a bias or ReLU epilogue"),
         (Self::PACKED, "a packed operand"),
         (Self::HALF_FACTORS, "half-precision factors in an f32 gemm"),
         (Self::INDICES, "pooling indices"),
+        (Self::ACTIVATIONS, "an epilogue with another activation than ReLU"),
+        (Self::ADAPTIVE, "adaptive pooling"),
     ];
 
     /// Whether every option of `other` is in this set.

@@ -17,6 +17,7 @@
 //! - Empty operands and `alpha = 0` are lowered in [`Job::lower`], so no kernel has to treat them.
 //! - [`TensorGemm`] and [`TensorCopy`] are lowered while planning, to an op on matrices that runs many times under one
 //!   plan. So every backend serves them, and each is one call to the router, the trace and the guard.
+//! - A transposed convolution is a [`ConvBackwardData`], so it needs no kernel of its own.
 //!
 //! The cargo feature `ndarray` converts the views of ndarray 0.17 to these, by `From` and `TryFrom`, without a copy.
 
@@ -37,6 +38,7 @@ mod stats;
 mod text;
 mod threads;
 mod view;
+mod weights;
 
 pub use backend::{Backend, BackendInfo, Ops};
 pub use call::{Binding, Call, Op, Outcome};
@@ -46,15 +48,16 @@ pub use features::Features;
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use job::pieces::Spread;
-pub use job::{Args, Factor, GemmOptions, IndicesMut, Job, Runner, Saved};
+pub use job::{Args, ConvOptions, Factor, GemmOptions, IndicesMut, Job, Runner, Saved};
 pub use layout::{
     ChannelOrder, Layout, MAX_AXES, MAX_RANK, MatLayout, MatOrder, TensorLayout, VecLayout,
 };
 pub use memory::{Allocation, Buffer, Memory, MemoryId, Storage, StorageMut, Uninit};
 pub use op::{
-    Access, Axpy, BiasAxis, Convert, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool, PoolAxis,
-    PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps, TensorCopy,
-    TensorGemm,
+    Access, Activate, Activation, Axpy, BiasAxis, Conv, ConvBackwardData, ConvBackwardWeights,
+    ConvForward, ConvGeometry, Convert, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool,
+    PoolAxis, PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps,
+    TensorCopy, TensorGemm,
 };
 pub use packed::Packed;
 pub use plan::{Kernel, Plan, Planned, Speed};
@@ -66,3 +69,6 @@ pub use view::{
     DeviceAddress, HostMut, HostRef, MatMut, MatRef, TensorMut, TensorRef, VecMut, VecRef, View,
     ViewMut,
 };
+#[doc(hidden)]
+pub use weights::Forms;
+pub use weights::{PackedWeights, Weights};

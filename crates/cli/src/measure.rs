@@ -142,12 +142,14 @@ impl Bound {
     pub fn of(call: &Call) -> Self {
         match call.op().exhaustive() {
             Op::Gemm(_) | Op::TensorGemm(_) => Self::Arithmetic,
+            Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => Self::Arithmetic,
             Op::Copy(_)
             | Op::Convert(_)
             | Op::TensorCopy(_)
             | Op::Scal(_)
             | Op::Fill(_)
             | Op::Axpy(_)
+            | Op::Activate(_)
             | Op::Dot(_)
             | Op::Stats(_)
             | Op::Pool(_)
@@ -156,7 +158,7 @@ impl Bound {
     }
 }
 
-/// The speed of a call: arithmetic for a gemm, and memory traffic for the other ops.
+/// The speed of a call: arithmetic for a gemm or convolution, and memory traffic for the other ops.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rate {
     Gflops(f64),

@@ -1,8 +1,9 @@
 //! The ops, as methods of the engine.
 
 use polyblas_backend::{
-    Backend, Element, Factor, GemmOptions, Job, MatMut, MatRef, Packed, Pool, PoolIndex, Result,
-    Runner, Saved, Stats, TensorMut, TensorRef, VecRef,
+    Activation, Backend, Conv, ConvOptions, Element, Factor, GemmOptions, Job, MatMut, MatRef,
+    Memory, MemoryId, Packed, PackedWeights, Pool, PoolIndex, Result, Runner, Saved, Stats,
+    TensorMut, TensorRef, VecRef, Weights,
 };
 
 use crate::Engine;
@@ -25,7 +26,7 @@ impl Engine {
         self.run_quickly(Job::gemm(alpha, a.into(), b.into(), beta, c, GemmOptions::new())?)
     }
 
-    /// A [`gemm`](Self::gemm) with a bias, ReLU or TF32.
+    /// A [`gemm`](Self::gemm) with a bias, an activation or TF32.
     pub fn gemm_with<'a, T: Element>(
         &self,
         alpha: T::Scalar,
@@ -54,11 +55,11 @@ impl Engine {
 
     /// Rearranges a copy of `b`, in the same memory, for use as the B of many products.
     pub fn pack<T: Element>(&self, b: MatRef<'_, T>) -> Result<Packed<T>> {
-        let memory = self
-            .backends()
-            .filter_map(Backend::memory)
-            .find(|memory| Some(memory.id()) == b.memory());
-        Packed::new(b, memory, self)
+        Packed::new(b, self.memory_of(b.memory()), self)
+    }
+
+    fn memory_of(&self, id: Option<MemoryId>) -> Option<&dyn Memory> {
+        self.backends().filter_map(Backend::memory).find(|memory| Some(memory.id()) == id)
     }
 
     /// `y = x`, bit for bit. With a transposed view, it transposes.
@@ -106,6 +107,25 @@ impl Engine {
         y: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
         self.run_quickly(Job::axpy(alpha, x.into(), y.into())?)
+    }
+
+    /// `y = activation(x)`
+    pub fn activate<'a, T: Element>(
+        &self,
+        activation: Activation,
+        x: impl Into<MatRef<'a, T>>,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::activate(activation, x.into(), y.into())?)
+    }
+
+    /// `y = activation(y)`
+    pub fn activate_in_place<'a, T: Element>(
+        &self,
+        activation: Activation,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::activate_in_place(activation, y.into())?)
     }
 
     /// The inner product of two vectors. It waits for the device.
@@ -156,5 +176,64 @@ impl Engine {
         dx: TensorMut<'a, T>,
     ) -> Result<()> {
         self.run(&mut Job::pool_backward(pool, saved.into(), dy, dx)?)
+    }
+
+    /// Applies `conv`, which may be [transposed](Conv::transposed), to `x`. `y` must have the
+    /// [output shape](Conv::output_shape), and `w` is a view or a `&`[`PackedWeights`].
+    pub fn conv<'a, T: Element>(
+        &self,
+        conv: &Conv,
+        x: TensorRef<'a, T>,
+        w: impl Into<Weights<'a, T>>,
+        y: TensorMut<'a, T>,
+    ) -> Result<()> {
+        self.conv_with(conv, x, w, y, ConvOptions::new())
+    }
+
+    /// A [`conv`](Self::conv) with a bias, a residual or an activation: `y = activation(conv(x, w) + beta·y + bias)`.
+    pub fn conv_with<'a, T: Element>(
+        &self,
+        conv: &Conv,
+        x: TensorRef<'a, T>,
+        w: impl Into<Weights<'a, T>>,
+        y: TensorMut<'a, T>,
+        options: ConvOptions<'a, T>,
+    ) -> Result<()> {
+        match conv.is_transposed() {
+            false => self.run(&mut Job::conv(conv, x, w.into(), y, options)?),
+            true => self.run(&mut Job::conv_backward_data(conv, x, w.into(), y, options)?),
+        }
+    }
+
+    /// Overwrites `dx` with the gradient of the input of `conv`, given that of its output.
+    pub fn conv_backward_data<'a, T: Element>(
+        &self,
+        conv: &Conv,
+        dy: TensorRef<'a, T>,
+        w: impl Into<Weights<'a, T>>,
+        dx: TensorMut<'a, T>,
+    ) -> Result<()> {
+        let (w, none) = (w.into(), ConvOptions::new());
+        match conv.is_transposed() {
+            false => self.run(&mut Job::conv_backward_data(conv, dy, w, dx, none)?),
+            true => self.run(&mut Job::conv(conv, dy, w, dx, none)?),
+        }
+    }
+
+    /// Overwrites `dw` with the gradient of the weights of `conv`, given its input and the gradient of its output.
+    pub fn conv_backward_weights<T: Element>(
+        &self,
+        conv: &Conv,
+        x: TensorRef<'_, T>,
+        dy: TensorRef<'_, T>,
+        dw: TensorMut<'_, T>,
+    ) -> Result<()> {
+        let (x, dy) = if conv.is_transposed() { (dy, x) } else { (x, dy) };
+        self.run(&mut Job::conv_backward_weights(conv, x, dy, dw)?)
+    }
+
+    /// Makes a copy of `w`, in the same memory, for use as the weights of many convolutions.
+    pub fn pack_weights<T: Element>(&self, w: TensorRef<'_, T>) -> Result<PackedWeights<T>> {
+        PackedWeights::new(w, self.memory_of(w.memory()), self)
     }
 }

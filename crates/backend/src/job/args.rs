@@ -1,11 +1,15 @@
 //! What a kernel is given.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use super::Job;
 use crate::error::invalid;
+use crate::weights::Purpose;
 use crate::{
-    Axpy, BiasAxis, Convert, CopyOp, DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut,
-    MatRef, Operation, Ops, PoolBackward, PoolForward, Result, Saved, Scal, StatsOp, TensorMut,
-    TensorRef, VecRef, View, ViewMut,
+    Activate, Axpy, BiasAxis, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert, CopyOp,
+    DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut, MatRef, Operation, Ops, PoolBackward,
+    PoolForward, Result, Saved, Scal, StatsOp, TensorMut, TensorRef, VecRef, View, ViewMut,
 };
 
 /// The scalars and operands of one run of a kernel. Holding it is the right to write the outputs.
@@ -260,4 +264,68 @@ impl<'a, T: Element> Args<'a, PoolBackward, T> {
             }
         }
     }
+}
+
+impl<'a, T: Element> Args<'a, Activate, T> {
+    /// The input, or `None` if the op works in place.
+    pub fn x(&self) -> Option<MatRef<'a, T>> {
+        // SAFETY: if there is an x, it is operand 0.
+        self.op().x().map(|&x| unsafe { self.input(0, x) })
+    }
+
+    /// The output, which in place is the input too.
+    pub fn y(&mut self) -> MatMut<'_, T> {
+        // SAFETY: y is the output, and follows x if there is one.
+        unsafe { self.output(self.op().x().is_some().into(), *self.op().y()) }
+    }
+}
+
+/// Defines the accessors that both passes with weights have.
+macro_rules! with_weights {
+    ($op:ident) => {
+        operand!(w: TensorRef at 1);
+
+        /// The factor of the old output. If it is zero, the output must not be read.
+        pub fn beta(&self) -> T::Scalar {
+            self.0.beta
+        }
+
+        /// The bias of each channel of the output, if there is one.
+        pub fn bias(&self) -> Option<VecRef<'a, T>> {
+            // SAFETY: if there is a bias, it is operand 3.
+            self.op().bias().map(|layout| unsafe { self.input(3, layout) })
+        }
+
+        /// The weights in a form of the kernel's own. Packed weights keep what `make` gives, and return it to later
+        /// calls of the same pass with the same groups that it `suits`. For any others, `make` runs each time.
+        pub fn packed_form<F: Any + Send + Sync>(
+            &self,
+            suits: impl Fn(&F) -> bool,
+            make: impl FnOnce() -> Result<F>,
+        ) -> Result<Arc<F>> {
+            let Some(forms) = self.0.forms.filter(|_| self.op().w_is_packed()) else {
+                return make().map(Arc::new);
+            };
+            let (w, groups) = (*self.op().w(), self.op().geometry().groups());
+            forms.get_or_make(Purpose { pass: $op::NAME, dtype: T::DTYPE, w, groups }, suits, make)
+        }
+    };
+}
+
+impl<'a, T: Element> Args<'a, ConvForward, T> {
+    operand!(x: TensorRef at 0);
+    operand!(mut y: TensorMut at 2);
+    with_weights!(ConvForward);
+}
+
+impl<'a, T: Element> Args<'a, ConvBackwardData, T> {
+    operand!(dy: TensorRef at 0);
+    operand!(mut dx: TensorMut at 2);
+    with_weights!(ConvBackwardData);
+}
+
+impl<'a, T: Element> Args<'a, ConvBackwardWeights, T> {
+    operand!(x: TensorRef at 0);
+    operand!(dy: TensorRef at 1);
+    operand!(mut dw: TensorMut at 2);
 }

@@ -10,9 +10,9 @@ use super::Job;
 use crate::error::invalid;
 use crate::memory::Place;
 use crate::{
-    Axpy, BiasAxis, CopyOp, DType, Dot, Element, Fill, Gemm, MatLayout, MatMut, MatRef, Packed,
-    Pool, PoolBackward, PoolForward, PoolIndex, Result, Scal, StatsOp, TensorCopy, TensorGemm,
-    TensorMut, TensorRef, Value, VecRef,
+    Activate, Activation, Axpy, BiasAxis, CopyOp, DType, Dot, Element, Fill, Gemm, MatLayout,
+    MatMut, MatRef, Packed, Pool, PoolBackward, PoolForward, PoolIndex, Result, Scal, StatsOp,
+    TensorCopy, TensorGemm, TensorMut, TensorRef, Value, VecRef,
 };
 
 /// A or B of a gemm on `T`. It is made, by `into`, from a [`MatRef`] or (for B) a `&`[`Packed`]. These hold `T`, or
@@ -57,12 +57,12 @@ factors!([T: Element] T => T, None);
 factors!([] f16 => f32, Some(DType::F16));
 factors!([] bf16 => f32, Some(DType::Bf16));
 
-/// What a gemm does besides `C = alpha·A·B + beta·C`: it adds a bias, and then applies ReLU.
+/// What a gemm does besides `C = alpha·A·B + beta·C`: it adds a bias, and then applies an activation.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct GemmOptions<'a, T> {
     bias: Option<(BiasAxis, VecRef<'a, T>)>,
-    relu: bool,
+    activation: Activation,
     tf32: bool,
 }
 
@@ -85,7 +85,12 @@ impl<'a, T: Element> GemmOptions<'a, T> {
 
     /// Makes negative results zero. NaN stays NaN.
     pub fn relu(self) -> Self {
-        Self { relu: true, ..self }
+        self.activation(Activation::Relu)
+    }
+
+    /// Applies `activation` last, in place of any other.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
     }
 
     /// Lets a backend round `f32` inputs to TF32, which keeps 10 bits of the fraction. Other types ignore it.
@@ -135,7 +140,7 @@ fn scaled<T: Element>(alpha: T::Scalar) -> [T::Scalar; 2] {
 
 /// `[alpha, beta]` of an op that has neither.
 #[inline]
-fn unscaled<T: Element>() -> [T::Scalar; 2] {
+pub(super) fn unscaled<T: Element>() -> [T::Scalar; 2] {
     scaled::<T>(T::Scalar::one())
 }
 
@@ -156,8 +161,8 @@ impl<'a, T: Element> Job<'a, Gemm, T> {
             ));
         }
         let mut op = Gemm::new(a.layout, b.layout, c.layout)?;
-        (op.a_type, op.b_type, op.relu, op.tf32) =
-            (a.half_type, b.half_type, options.relu, options.tf32);
+        (op.a_type, op.b_type, op.tf32) = (a.half_type, b.half_type, options.tf32);
+        op.activation = options.activation.checked("gemm")?;
         if b.is_packed {
             op = op.with_packed_b()?;
         }
@@ -185,7 +190,8 @@ impl<'a, T: Element> Job<'a, TensorGemm, T> {
         options: GemmOptions<'a, T>,
     ) -> Result<Self> {
         let mut op = TensorGemm::new(a.layout, b.layout, c.layout)?;
-        (op.matrix.relu, op.matrix.tf32) = (options.relu, options.tf32);
+        op.matrix.activation = options.activation.checked("tensor_gemm")?;
+        op.matrix.tf32 = options.tf32;
         let (mut places, mut count) = ([a.place, b.place, c.place, Place::ABSENT], 3);
         if let Some((axis, bias)) = options.bias {
             op.matrix = op.matrix.with_bias(axis, bias.layout)?;
@@ -240,6 +246,21 @@ impl<'a, T: Element> Job<'a, Axpy, T> {
         unsafe {
             Self::new(Axpy::new(x.layout, y.layout)?, scaled::<T>(alpha), &[x.place, y.place])
         }
+    }
+}
+
+impl<'a, T: Element> Job<'a, Activate, T> {
+    /// `y = activation(x)`
+    pub fn activate(activation: Activation, x: MatRef<'a, T>, y: MatMut<'a, T>) -> Result<Self> {
+        let op = Activate::new(activation, x.layout, y.layout)?;
+        // SAFETY: the descriptor has the layouts of these views, in this order.
+        unsafe { Self::new(op, unscaled::<T>(), &[x.place, y.place]) }
+    }
+
+    /// `y = activation(y)`
+    pub fn activate_in_place(activation: Activation, y: MatMut<'a, T>) -> Result<Self> {
+        // SAFETY: the descriptor has the layout of this view.
+        unsafe { Self::new(Activate::in_place(activation, y.layout)?, unscaled::<T>(), &[y.place]) }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod args;
 mod build;
+mod conv;
 mod overwrite;
 pub(crate) mod pieces;
 mod staging;
@@ -13,14 +14,15 @@ use std::marker::PhantomData;
 
 pub use args::{Args, IndicesMut};
 pub use build::{Factor, GemmOptions, Saved};
+pub use conv::ConvOptions;
 use num_traits::{One, Zero};
 
 use crate::error::invalid;
 use crate::memory::Place;
-use crate::op::{Axes, Lowering, MAX_OPERANDS};
+use crate::op::{Lowering, MAX_OPERANDS};
 use crate::{
-    Backend, Call, Element, Error, ErrorKind, Fill, MemoryId, Operand, Operation, Result, Scal,
-    TensorRef, Value,
+    Backend, Call, Element, Error, ErrorKind, Fill, Forms, MemoryId, Operand, Operation, Result,
+    Scal, TensorRef, Value,
 };
 
 /// Something that runs any job: an engine, or one `dyn Backend` with no fallback.
@@ -35,6 +37,8 @@ pub struct Job<'a, O, T: Element> {
     alpha: T::Scalar,
     beta: T::Scalar,
     places: [Place<'a>; MAX_OPERANDS],
+    /// Those of packed weights.
+    pub(crate) forms: Option<&'a Forms>,
     borrow: PhantomData<&'a mut T>,
 }
 
@@ -54,7 +58,7 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
                 return Err(mixed_memories::<O, T>(op, places));
             }
         }
-        Ok(Self { op, alpha, beta, places, borrow: PhantomData })
+        Ok(Self { op, alpha, beta, places, forms: None, borrow: PhantomData })
     }
 
     /// The descriptor.
@@ -101,7 +105,8 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
     /// Has `kernels` run the job, or what it comes down to.
     ///
     /// An op on empty operands, or an axpy with `alpha = 0`, does nothing. A gemm with `k = 0` or `alpha = 0` becomes
-    /// a scal or fill of C or, if it has an epilogue, a gemm with `k = 0` and `alpha = 1`.
+    /// a scal or fill of C or, if it has an epilogue, a gemm with `k = 0` and `alpha = 1`. The gradient of a
+    /// convolution's weights over an empty batch becomes a fill.
     #[inline(always)]
     pub fn lower(&mut self, kernels: &impl Runner) -> Result<O::Output<T>> {
         if self.op.has_work(self.alpha.is_zero()) {
@@ -114,7 +119,7 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
     #[cold]
     fn run_lowered(&mut self, kernels: &impl Runner) -> Result<O::Output<T>> {
         let (one, zero) = (T::Scalar::one(), T::Scalar::zero());
-        let outer = self.op.pieces(T::DTYPE, true).map_or(Axes::NONE, |(_, outer)| outer);
+        let outer = self.op.lowered_positions(T::DTYPE);
         let outputs = (0..outer.count())
             .map(|index| [self.places[2].offset(outer.offsets(index)[2], size_of::<T>())]);
         match self.op.lowering(self.alpha.is_zero(), self.beta.is_zero()) {
@@ -161,7 +166,7 @@ fn mixed_memories<O: Operation, T: Element>(op: O, places: [Place<'_>; MAX_OPERA
         });
     invalid!(
         "{}: the operands are in different memories: {}",
-        O::NAME,
+        op.alias().unwrap_or(O::NAME),
         whereabouts.collect::<Vec<_>>().join(", ")
     )
 }
@@ -180,7 +185,8 @@ impl Runner for Kernels<'_> {
         match planned {
             Ok(plan) => plan.run(args),
             Err(decline) => {
-                let message = format_args!("{}: {} declined: {decline}", O::NAME, backend.name());
+                let op = args.op().alias().unwrap_or(O::NAME);
+                let message = format_args!("{op}: {} declined: {decline}", backend.name());
                 Err(Error::new(ErrorKind::Unsupported, message))
             }
         }

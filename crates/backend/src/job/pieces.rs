@@ -117,9 +117,9 @@ impl<O: Operation, T: Element> Job<'_, O, T> {
         for (size, operand) in sizes.iter_mut().zip(piece.each_operand(T::DTYPE, true)) {
             *size = operand.dtype.size();
         }
-        let Self { alpha, beta, places, borrow, .. } = *self;
+        let Self { alpha, beta, places, forms, borrow, .. } = *self;
         let run = |indices: Range<usize>| {
-            let mut job = Job { op: piece.clone(), alpha, beta, places, borrow };
+            let mut job = Job { op: piece.clone(), alpha, beta, places, forms, borrow };
             for index in indices {
                 // Each position has its own elements of the output, since the strides of the whole nest.
                 for (operand, offset) in outer.offsets(index).into_iter().enumerate() {

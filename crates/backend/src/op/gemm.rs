@@ -3,7 +3,7 @@
 use super::{Access, Describe, Lowering, Operand, ask_by, operation};
 use crate::error::invalid;
 use crate::packed::panels_layout;
-use crate::{DType, Element, Error, Features, Layout, MatLayout, Result, VecLayout};
+use crate::{Activation, DType, Element, Error, Features, Layout, MatLayout, Result, VecLayout};
 
 /// Which index of C selects the bias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,7 +14,7 @@ pub enum BiasAxis {
     PerColumn,
 }
 
-/// `C = relu(alpha·A·B + beta·C + bias)` for each matrix of a batch. Its operands are `a`, `b`, `c`, and `bias` if any.
+/// `C = activation(alpha·A·B + beta·C + bias)` for each matrix of a batch. Its operands are `a`, `b`, `c`, and `bias` if any.
 ///
 /// Unless a backend has opted in to more [`Features`], this is one plain product of three matrices of its type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub struct Gemm {
     pub(crate) a_type: Option<DType>,
     pub(crate) b_type: Option<DType>,
     pub(crate) b_is_packed: bool,
-    pub(crate) relu: bool,
+    pub(crate) activation: Activation,
     pub(crate) tf32: bool,
 }
 
@@ -45,8 +45,8 @@ impl Gemm {
             };
             (a, b) = (over_batch(a), over_batch(b));
         }
-        let (bias, a_type, b_type) = (None, None, None);
-        Ok(Self { a, b, c, bias, a_type, b_type, b_is_packed: false, relu: false, tf32: false })
+        let (bias, a_type, b_type, activation) = (None, None, None, Activation::Identity);
+        Ok(Self { a, b, c, bias, a_type, b_type, b_is_packed: false, activation, tf32: false })
     }
 
     /// Adds a bias, which must have one value for each row or column of C.
@@ -68,8 +68,13 @@ impl Gemm {
     /// Applies ReLU last.
     #[must_use]
     pub fn with_relu(mut self) -> Self {
-        self.relu = true;
+        self.activation = Activation::Relu;
         self
+    }
+
+    /// Applies `activation` last, in place of any other.
+    pub fn with_activation(self, activation: Activation) -> Result<Self> {
+        Ok(Self { activation: activation.checked("gemm")?, ..self })
     }
 
     pub(crate) fn with_packed_b(mut self) -> Result<Self> {
@@ -129,7 +134,13 @@ impl Gemm {
     /// Whether negative results become zero; NaN stays NaN ([`Features::EPILOGUE`]).
     #[inline]
     pub fn relu(&self) -> bool {
-        self.relu
+        matches!(self.activation, Activation::Relu)
+    }
+
+    /// What is applied last. Without [`Features::ACTIVATIONS`] it is the identity or [ReLU](Self::relu).
+    #[inline]
+    pub fn activation(&self) -> Activation {
+        self.activation
     }
 
     /// Whether the caller allows f32 inputs to be rounded to TF32. A backend may ignore this.
@@ -163,7 +174,7 @@ impl Gemm {
     pub(super) fn without_factors(&self) -> Result<Self> {
         let empty = |rows, cols| MatLayout::of_axes([self.batch(), rows, cols], [0; 3]);
         let plain = Self::new(empty(self.m(), 0)?, empty(0, self.n())?, self.c)?;
-        Ok(Self { bias: self.bias, relu: self.relu, ..plain })
+        Ok(Self { bias: self.bias, activation: self.activation, ..plain })
     }
 }
 
@@ -190,13 +201,14 @@ impl Describe for Gemm {
     #[inline]
     fn features(&self) -> Features {
         Features::BATCH.when(self.batch() > 1)
-            | Features::EPILOGUE.when(self.bias.is_some() || self.relu)
+            | Features::EPILOGUE.when(self.bias.is_some())
+            | self.activation.features()
             | Features::PACKED.when(self.b_is_packed)
             | Features::HALF_FACTORS.when(self.a_type.is_some() || self.b_type.is_some())
     }
 
     fn each_operand(&self, dtype: DType, beta_is_zero: bool) -> impl Iterator<Item = Operand> {
-        let c_access = if beta_is_zero { Access::Write } else { Access::ReadWrite };
+        let c_access = Access::of_output(beta_is_zero);
         let operands = [
             Operand::new("a", self.a_type.unwrap_or(dtype), self.a, Access::Read),
             Operand::new("b", self.b_type.unwrap_or(dtype), self.b, Access::Read),

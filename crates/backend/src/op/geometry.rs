@@ -1,11 +1,11 @@
-//! Pooling windows, resolved for one input size.
+//! The windows of pooling and convolution, resolved for one input size.
 
 use super::pool::MAX_AXES;
 use crate::error::invalid;
 use crate::{PoolKind, Result, Rounding};
 
 /// The largest size, pad, stride or window extent. Sums of a few of them fit `isize`, so kernels need no checks.
-const MAX_EXTENT: usize = 1 << (isize::BITS - 4);
+pub(super) const MAX_EXTENT: usize = 1 << (isize::BITS - 4);
 
 /// The windows along one spatial axis. Window `o` has taps at `o·stride − pad_lo + t·dilation` for `t < kernel`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,9 @@ pub struct PoolAxis {
     pub pad_lo: usize,
     /// The padding after the input. With `ceil` or `full` rounding the last window may overhang it.
     pub pad_hi: usize,
+    /// Whether window `o` is instead the inputs from `floor(o·input / output)` to before `ceil((o + 1)·input / output)`
+    /// ([`Features::ADAPTIVE`](crate::Features::ADAPTIVE)). None is longer than `kernel`, and [`taps`](Self::taps) gives each.
+    pub is_adaptive: bool,
 }
 
 /// The taps of one window that fall on real elements: `first + t·dilation` for `t < count`.
@@ -38,8 +41,16 @@ pub struct Taps {
 
 impl PoolAxis {
     /// An axis that pooling leaves as it is.
-    pub(super) const UNIT: Self =
-        Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, pad_lo: 0, pad_hi: 0 };
+    pub(super) const UNIT: Self = Self {
+        input: 1,
+        output: 1,
+        kernel: 1,
+        stride: 1,
+        dilation: 1,
+        pad_lo: 0,
+        pad_hi: 0,
+        is_adaptive: false,
+    };
 
     /// The distance from a window's first tap to one past its last.
     pub(super) fn checked_extent(&self) -> Result<usize> {
@@ -78,9 +89,32 @@ impl PoolAxis {
         Ok(Self { output: last as usize + 1, ..self })
     }
 
+    /// `output` adaptive windows, which are plain ones if they divide the input.
+    pub(super) fn adaptive(input: usize, output: usize) -> Result<Self> {
+        Self { input, ..Self::UNIT }.checked_extent()?;
+        if !(1..=MAX_EXTENT).contains(&output) {
+            return Err(invalid!("the output size is {output}, but must be 1 to {MAX_EXTENT}"));
+        }
+        let is_adaptive = input % output != 0;
+        let kernel = input.min(input.div_ceil(output) + usize::from(is_adaptive));
+        // Read as a plain axis, it still stays inside its operands.
+        let stride = (input / output).max(1);
+        let pad_hi = ((output - 1) * stride + kernel).saturating_sub(input);
+        Ok(Self { input, output, kernel, stride, pad_hi, is_adaptive, ..Self::UNIT })
+    }
+
+    fn adaptive_taps(&self, index: usize) -> Taps {
+        let [index, input, output] = [index, self.input, self.output].map(|size| size as u128);
+        let (first, end) = (index * input / output, ((index + 1) * input).div_ceil(output));
+        Taps { first: first as usize, count: (end - first) as usize }
+    }
+
     /// The real elements of window `index`, found in constant time.
     #[inline]
     pub fn taps(&self, index: usize) -> Taps {
+        if self.is_adaptive {
+            return self.adaptive_taps(index);
+        }
         let start = index * self.stride;
         let skipped = self.taps_before(start, self.pad_lo);
         match self.taps_before(start, self.pad_lo + self.input) - skipped {
@@ -92,6 +126,9 @@ impl PoolAxis {
     /// How many taps of window `index` fall on real elements or on padding, and not past it.
     #[inline]
     pub fn padded_taps(&self, index: usize) -> usize {
+        if self.is_adaptive {
+            return self.adaptive_taps(index).count;
+        }
         self.taps_before(index * self.stride, self.pad_lo + self.input + self.pad_hi)
     }
 
@@ -124,6 +161,12 @@ impl PoolGeometry {
     #[inline]
     pub fn rounding(&self) -> Rounding {
         self.rounding
+    }
+
+    /// Whether any axis [is adaptive](PoolAxis::is_adaptive).
+    #[inline]
+    pub fn is_adaptive(&self) -> bool {
+        self.axes.iter().any(|axis| axis.is_adaptive)
     }
 
     /// The one to three spatial axes, outermost first.

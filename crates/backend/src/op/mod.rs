@@ -1,6 +1,9 @@
 //! Descriptors: the layouts and options of an op, without its data, scalars or element type.
 
+mod activation;
 mod axes;
+mod conv;
+mod convolution;
 mod copy;
 mod gemm;
 mod geometry;
@@ -12,7 +15,10 @@ mod tensor_gemm;
 use std::fmt::Debug;
 use std::hash::Hash;
 
+pub use activation::{Activate, Activation};
 pub(crate) use axes::{Axes, Axis};
+pub use conv::{Conv, ConvGeometry};
+pub use convolution::{ConvBackwardData, ConvBackwardWeights, ConvForward};
 pub use copy::{Convert, TensorCopy};
 pub use gemm::{BiasAxis, Gemm};
 pub use geometry::{PoolAxis, PoolGeometry, Taps};
@@ -38,11 +44,17 @@ pub enum Access {
     ReadWrite,
 }
 
+impl Access {
+    fn of_output(is_overwritten: bool) -> Self {
+        if is_overwritten { Self::Write } else { Self::ReadWrite }
+    }
+}
+
 /// One operand of an op, for tools that treat all ops alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Operand {
-    /// `a`, `b`, `c`, `bias`, `x`, `y`, `dx`, `dy` or `indices`.
+    /// `a`, `b`, `c`, `bias`, `x`, `w`, `y`, `dx`, `dw`, `dy` or `indices`.
     pub name: &'static str,
     /// The type of its elements.
     pub dtype: DType,
@@ -97,6 +109,11 @@ pub(crate) mod sealed {
     }
 
     pub trait Describe: Sized {
+        /// The first word of its op line, if that is not the name of the op.
+        fn alias(&self) -> Option<&'static str> {
+            None
+        }
+
         fn features(&self) -> Features;
 
         /// The operands, in the order in which a job holds them.
@@ -120,6 +137,11 @@ pub(crate) mod sealed {
         /// has several matrices only if it `may_batch`.
         fn pieces(&self, _: DType, _may_batch: bool) -> Option<(Piece, Axes)> {
             None
+        }
+
+        /// The positions in the output at which a [`Lowering::Scale`] or [`Lowering::Zero`] runs.
+        fn lowered_positions(&self, dtype: DType) -> Axes {
+            self.pieces(dtype, true).map_or(Axes::NONE, |(_, outer)| outer)
         }
 
         fn ask<'a, T: Element>(&'a self, ops: &'a dyn Ops<T>) -> Planned<'a, Self, T>

@@ -34,13 +34,13 @@ pub enum Rounding {
 
 /// One value for each spatial axis. It keeps the length of a list that is too long, for the error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct PerAxis {
+pub(super) struct PerAxis {
     len: usize,
     values: [usize; MAX_AXES],
 }
 
 impl PerAxis {
-    fn new(values: impl AsRef<[usize]>) -> Self {
+    pub fn new(values: impl AsRef<[usize]>) -> Self {
         let values = values.as_ref();
         Self {
             len: values.len(),
@@ -48,7 +48,7 @@ impl PerAxis {
         }
     }
 
-    fn for_rank(self, rank: usize, name: &str) -> Result<[usize; MAX_AXES]> {
+    pub fn for_rank(self, rank: usize, name: &str) -> Result<[usize; MAX_AXES]> {
         if self.len != rank {
             return Err(invalid!(
                 "the {name} has {} axes, but the input has {rank} spatial axes",
@@ -93,6 +93,8 @@ pub struct Pool {
     dilation: Option<PerAxis>,
     padding: Padding,
     rounding: RoundingRule,
+    /// The output size of adaptive pooling.
+    adaptive: Option<PerAxis>,
 }
 
 impl Pool {
@@ -119,7 +121,13 @@ impl Pool {
     /// One window over each whole plane.
     pub fn global(kind: PoolKind) -> Self {
         let (padding, rounding) = (Padding::None, RoundingRule::Fixed(Rounding::Floor));
-        Self { kind, kernel: None, stride: None, dilation: None, padding, rounding }
+        Self { kind, kernel: None, stride: None, dilation: None, padding, rounding, adaptive: None }
+    }
+
+    /// Adaptive pooling to this `output` size, which may exceed the input's. Along an axis of n inputs, output `o` has
+    /// those from `floor(o·n / output)` to before `ceil((o + 1)·n / output)`. It takes no other setting.
+    pub fn adaptive(kind: PoolKind, output: impl AsRef<[usize]>) -> Self {
+        Self { adaptive: Some(PerAxis::new(output)), ..Self::global(kind) }
     }
 
     /// The distance between windows.
@@ -176,20 +184,46 @@ impl Pool {
 
     /// The windows for an input of shape `[N, C, spatial...]`.
     pub(super) fn geometry(&self, input: &[usize]) -> Result<PoolGeometry> {
-        let spatial = input.get(2..).filter(|spatial| (1..=MAX_AXES).contains(&spatial.len()));
-        spatial
-            .ok_or_else(|| invalid!("the shape must be N, C and one to three spatial sizes"))
+        spatial_axes(input)
             .and_then(|spatial| self.resolve(spatial))
             .map_err(|error| error.context(format_args!("pool of {}", Joined(input, "x"))))
     }
 
     fn resolve(&self, spatial: &[usize]) -> Result<PoolGeometry> {
         let rank = spatial.len();
+        let kernel = self.kernel.unwrap_or(PerAxis::new(spatial)).for_rank(rank, "kernel")?;
+        let is_padded = matches!(self.padding, Padding::Explicit { lo, hi } if [lo.values, hi.values] != [[0; MAX_AXES]; 2]);
+        let rounding = match (self.padding, self.rounding) {
+            (Padding::SameUpper | Padding::SameLower, _) => Rounding::Floor,
+            (_, RoundingRule::Fixed(rounding)) => rounding,
+            (_, RoundingRule::Caffe) if is_padded => Rounding::Ceil,
+            (_, RoundingRule::Caffe) => Rounding::Full,
+        };
+        if self.adaptive.is_some() && Self::global(self.kind) != (Self { adaptive: None, ..*self })
+        {
+            return Err(invalid!("adaptive pooling has no stride, dilation, padding or rounding"));
+        }
+        let outputs = self.adaptive.map(|sizes| sizes.for_rank(rank, "output size")).transpose()?;
+        let axes = self.each_axis(spatial, kernel, kernel, |at, axis| match outputs {
+            Some(outputs) => PoolAxis::adaptive(axis.input, outputs[at]),
+            None => self.with_same_padding(axis)?.rounded(rounding),
+        })?;
+        Ok(PoolGeometry { kind: self.kind, rounding, rank, axes })
+    }
+
+    /// Depth, height and width. `count_windows` gets the number of each spatial axis, and that axis as it was given.
+    pub(super) fn each_axis(
+        &self,
+        spatial: &[usize],
+        kernel: [usize; MAX_AXES],
+        default_stride: [usize; MAX_AXES],
+        count_windows: impl Fn(usize, PoolAxis) -> Result<PoolAxis>,
+    ) -> Result<[PoolAxis; MAX_AXES]> {
+        let rank = spatial.len();
         let or = |list: Option<PerAxis>, name, default| {
             list.map_or(Ok(default), |list| list.for_rank(rank, name))
         };
-        let kernel = or(self.kernel, "kernel", PerAxis::new(spatial).values)?;
-        let stride = or(self.stride, "stride", kernel)?;
+        let stride = or(self.stride, "stride", default_stride)?;
         let dilation = or(self.dilation, "dilation", [1; MAX_AXES])?;
         let (lo, hi) = match self.padding {
             Padding::Explicit { lo, hi } => {
@@ -197,41 +231,43 @@ impl Pool {
             }
             _ => ([0; MAX_AXES], [0; MAX_AXES]),
         };
-        let rounding = match (self.padding, self.rounding) {
-            (Padding::SameUpper | Padding::SameLower, _) => Rounding::Floor,
-            (_, RoundingRule::Fixed(rounding)) => rounding,
-            (_, RoundingRule::Caffe) if lo.iter().chain(&hi).any(|&pad| pad != 0) => Rounding::Ceil,
-            (_, RoundingRule::Caffe) => Rounding::Full,
-        };
         let mut axes = [PoolAxis::UNIT; MAX_AXES];
         for (at, axis) in axes[MAX_AXES - rank..].iter_mut().enumerate() {
             let (input, kernel, stride, dilation) =
                 (spatial[at], kernel[at], stride[at], dilation[at]);
             let given = PoolAxis {
                 input,
-                output: 0,
                 kernel,
                 stride,
                 dilation,
                 pad_lo: lo[at],
                 pad_hi: hi[at],
+                ..*axis
             };
-            *axis = self
-                .with_same_padding(given)
-                .and_then(|axis| axis.rounded(rounding))
+            *axis = count_windows(at, given)
                 .map_err(|error| error.context(format_args!("spatial axis {at}")))?;
         }
-        Ok(PoolGeometry { kind: self.kind, rounding, rank, axes })
+        Ok(axes)
     }
 
-    fn with_same_padding(&self, axis: PoolAxis) -> Result<PoolAxis> {
-        if !matches!(self.padding, Padding::SameUpper | Padding::SameLower) {
-            return Ok(axis);
-        }
+    pub(super) fn with_same_padding(&self, axis: PoolAxis) -> Result<PoolAxis> {
         let extent = axis.checked_extent()?;
         let last_start = (axis.input - 1) / axis.stride * axis.stride;
-        let total = (last_start + extent).saturating_sub(axis.input);
-        let pad_lo = if self.padding == Padding::SameUpper { total / 2 } else { total.div_ceil(2) };
-        Ok(PoolAxis { pad_lo, pad_hi: total - pad_lo, ..axis })
+        let ends = self.same_ends((last_start + extent).saturating_sub(axis.input));
+        Ok(ends.map_or(axis, |[pad_lo, pad_hi]| PoolAxis { pad_lo, pad_hi, ..axis }))
     }
+
+    /// How "same" padding splits `total` between the ends, or `None` for any other padding.
+    pub(super) fn same_ends(&self, total: usize) -> Option<[usize; 2]> {
+        match self.padding {
+            Padding::SameUpper => Some([total / 2, total.div_ceil(2)]),
+            Padding::SameLower => Some([total.div_ceil(2), total / 2]),
+            Padding::None | Padding::Explicit { .. } => None,
+        }
+    }
+}
+
+pub(super) fn spatial_axes(shape: &[usize]) -> Result<&[usize]> {
+    let spatial = shape.get(2..).filter(|spatial| (1..=MAX_AXES).contains(&spatial.len()));
+    spatial.ok_or_else(|| invalid!("the shape must be N, C and one to three spatial sizes"))
 }

@@ -186,6 +186,7 @@ impl Describe for PoolForward {
     #[inline]
     fn features(&self) -> Features {
         Features::INDICES.when(self.indices.is_some())
+            | Features::ADAPTIVE.when(self.geometry.is_adaptive())
     }
 
     fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
@@ -222,6 +223,7 @@ impl Describe for PoolBackward {
     #[inline]
     fn features(&self) -> Features {
         Features::INDICES.when(self.indices.is_some())
+            | Features::ADAPTIVE.when(self.geometry.is_adaptive())
     }
 
     fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {

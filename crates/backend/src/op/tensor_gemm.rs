@@ -135,7 +135,7 @@ impl Describe for TensorGemm {
     }
 
     fn each_operand(&self, dtype: DType, beta_is_zero: bool) -> impl Iterator<Item = Operand> {
-        let c_access = if beta_is_zero { Access::Write } else { Access::ReadWrite };
+        let c_access = Access::of_output(beta_is_zero);
         let tensors = [
             Operand::new("a", dtype, self.a(), Access::Read),
             Operand::new("b", dtype, self.b(), Access::Read),

@@ -2,9 +2,11 @@
 
 mod fields;
 mod parse;
+mod parse_windows;
 mod print;
+mod print_windows;
 
-use crate::{BiasAxis, ChannelOrder, DType, Layout, MatLayout, PoolKind, Rounding};
+use crate::{Activation, BiasAxis, ChannelOrder, DType, Layout, MatLayout, PoolKind, Rounding};
 
 /// The words for the values of one type. The first word for a value is the one that is printed.
 struct Words<T: 'static>(&'static [(&'static str, T)]);
@@ -28,7 +30,17 @@ const ELEMENT_TYPES: Words<DType> =
 const INDEX_TYPES: Words<DType> = Words(&[("i32", DType::I32), ("i64", DType::I64)]);
 const BIAS_AXES: Words<BiasAxis> =
     Words(&[("per_row", BiasAxis::PerRow), ("per_column", BiasAxis::PerColumn)]);
-const ACTIVATIONS: Words<bool> = Words(&[("none", false), ("relu", true)]);
+/// All but `clamp:LO:HI`.
+const ACTIVATIONS: Words<Activation> = Words(&[
+    ("none", Activation::Identity),
+    ("relu", Activation::Relu),
+    ("gelu", Activation::Gelu),
+    ("gelu_tanh", Activation::GeluTanh),
+    ("silu", Activation::Silu),
+]);
+const BOOLEANS: Words<bool> = Words(&[("false", false), ("true", true)]);
+const CONV_BIASES: Words<()> = Words(&[("per_filter", ())]);
+const CONV_PRECISIONS: Words<bool> = Words(&[("full", false), ("fast", true)]);
 const PRECISIONS: Words<bool> = Words(&[("full", false), ("tf32", true)]);
 const POOL_KINDS: Words<PoolKind> = Words(&[
     ("max", PoolKind::Max),

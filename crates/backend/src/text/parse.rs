@@ -3,15 +3,15 @@
 use std::str::FromStr;
 
 use super::fields::{Fields, integer, integers, quoted, scalar};
+use super::parse_windows::{convolution, pooling};
 use super::{
-    ACTIVATIONS, BIAS_AXES, CHANNEL_ORDERS, ELEMENT_TYPES, INDEX_TYPES, POOL_KINDS, PRECISIONS,
-    ROUNDINGS, default_batch_stride, default_batch_strides,
+    ACTIVATIONS, BIAS_AXES, BOOLEANS, ELEMENT_TYPES, POOL_KINDS, PRECISIONS, default_batch_stride,
+    default_batch_strides,
 };
 use crate::error::invalid;
 use crate::{
-    Axpy, BiasAxis, Call, ChannelOrder, Convert, CopyOp, DType, Dot, Error, Fill, Gemm, MatLayout,
-    Op, Pool, PoolBackward, PoolForward, PoolKind, Result, Scal, StatsOp, TensorCopy, TensorGemm,
-    TensorLayout, VecLayout,
+    Activate, Activation, Axpy, BiasAxis, Call, Convert, CopyOp, DType, Dot, Error, Fill, Gemm,
+    MatLayout, Op, Result, Scal, StatsOp, TensorCopy, TensorGemm, TensorLayout, VecLayout,
 };
 
 impl FromStr for Call {
@@ -48,6 +48,9 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
         ("gemm", _) => gemm(dtype, &mut fields)?.into(),
         ("tensor_gemm", _) => tensor_gemm(&mut fields)?.into(),
         ("tensor_copy", _) => tensor_copy(dtype, &mut fields)?.into(),
+        ("conv" | "conv_transpose" | "conv_backward_data" | "conv_backward_weights", _) => {
+            convolution(name, &mut fields)?
+        }
         ("dot", _) => {
             let len = fields.required("n", integer)?;
             Dot::new(vector("x", len, &mut fields)?, vector("y", len, &mut fields)?)?.into()
@@ -57,6 +60,7 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
     let mut number = |key| fields.optional(key, |text| scalar(text, dtype));
     let (alpha, beta) = match name {
         "gemm" | "tensor_gemm" => (number("alpha")?, number("beta")?),
+        "conv" | "conv_transpose" => (None, number("beta")?),
         "scal" | "axpy" => (number("alpha")?, None),
         "fill" => (number("value")?.or(Some(0.0)), None),
         _ => (None, None),
@@ -135,14 +139,24 @@ fn gemm_options(mut op: Gemm, fields: &mut Fields<'_>) -> Result<Gemm> {
             vector("bias", if axis == BiasAxis::PerRow { m } else { n }, fields)?,
         )?;
     }
-    op.relu = fields.optional("activation", |word| ACTIVATIONS.parse(word))?.unwrap_or(false);
+    op = op.with_activation(fields.optional("activation", activation)?.unwrap_or_default())?;
     op.tf32 = fields.optional("precision", |word| PRECISIONS.parse(word))?.unwrap_or(false);
     Ok(op)
+}
+
+pub(super) fn activation(word: &str) -> Result<Activation> {
+    if let Some((lo, hi)) = word.strip_prefix("clamp:").and_then(|bounds| bounds.split_once(':')) {
+        return Ok(Activation::Clamp { lo: scalar(lo, DType::F64)?, hi: scalar(hi, DType::F64)? });
+    }
+    let unknown = || invalid!("{} is not one of {}, clamp:LO:HI", quoted(word), ACTIVATIONS.list());
+    ACTIVATIONS.value(word).ok_or_else(unknown)
 }
 
 fn elementwise(name: &str, fields: &mut Fields<'_>) -> Result<Op> {
     let n = fields.required("n", integer)?;
     let (m, batch) = (fields.optional("m", integer)?, fields.optional("batch", integer)?);
+    let is_in_place = name == "activate"
+        && fields.optional("in_place", |word| BOOLEANS.parse(word))? == Some(true);
     let mut operand = |name| match (m, batch) {
         (None, None) => vector(name, n, fields).map(MatLayout::from),
         _ => matrix(
@@ -152,12 +166,20 @@ fn elementwise(name: &str, fields: &mut Fields<'_>) -> Result<Op> {
             fields,
         ),
     };
+    if is_in_place {
+        let y = operand("y")?;
+        return Ok(Activate::in_place(fields.required("activation", activation)?, y)?.into());
+    }
     let x = operand("x")?;
     Ok(match name {
         "copy" => CopyOp::new(x, operand("y")?)?.into(),
         "convert" => {
             let y = operand("y")?;
             Convert::new(fields.required("x_type", |word| ELEMENT_TYPES.parse(word))?, x, y)?.into()
+        }
+        "activate" => {
+            let y = operand("y")?;
+            Activate::new(fields.required("activation", activation)?, x, y)?.into()
         }
         "axpy" => Axpy::new(x, operand("y")?)?.into(),
         "scal" => Scal::new(x).into(),
@@ -166,7 +188,7 @@ fn elementwise(name: &str, fields: &mut Fields<'_>) -> Result<Op> {
     })
 }
 
-fn vector(name: &str, len: usize, fields: &mut Fields<'_>) -> Result<VecLayout> {
+pub(super) fn vector(name: &str, len: usize, fields: &mut Fields<'_>) -> Result<VecLayout> {
     let stride = fields.optional(&format!("inc{name}"), integer)?.unwrap_or(1);
     VecLayout::new(len, stride).map_err(|error| error.context(name))
 }
@@ -207,73 +229,4 @@ fn one_matrix(
         }
     };
     MatLayout::new([rows, cols], strides).map_err(|error| error.context(name))
-}
-
-fn window(kind: PoolKind, fields: &mut Fields<'_>) -> Result<Pool> {
-    let mut pool = fields.required("kernel", |text| match text {
-        "global" => Ok(Pool::global(kind)),
-        sizes => Ok(Pool::new(kind, integers(sizes, 'x')?)),
-    })?;
-    pool = fields.optional("stride", |text| Ok(pool.stride(integers(text, 'x')?)))?.unwrap_or(pool);
-    pool = fields
-        .optional("dilation", |text| Ok(pool.dilation(integers(text, 'x')?)))?
-        .unwrap_or(pool);
-    pool = fields.optional("pad", |text| padded(pool, text))?.unwrap_or(pool);
-    let rounded = fields.optional("rounding", |word| match word {
-        "caffe" => Ok(pool.caffe_rounding()),
-        word => ROUNDINGS
-            .value(word)
-            .map(|rounding| pool.rounding(rounding))
-            .ok_or_else(|| invalid!("{} is not one of {}, caffe", quoted(word), ROUNDINGS.list())),
-    });
-    Ok(rounded?.unwrap_or(pool))
-}
-
-fn padded(pool: Pool, text: &str) -> Result<Pool> {
-    match text {
-        "same_upper" => Ok(pool.same_upper()),
-        "same_lower" => Ok(pool.same_lower()),
-        _ => {
-            let ends = text.split('x').map(|axis| axis.split_once(':').unwrap_or((axis, axis)));
-            let (lo, hi): (Vec<usize>, Vec<usize>) = ends
-                .map(|(lo, hi)| Ok((integer::<usize>(lo)?, integer::<usize>(hi)?)))
-                .collect::<Result<_>>()?;
-            Ok(pool.pad_ends(lo, hi))
-        }
-    }
-}
-
-fn pooling(name: &str, kind: PoolKind, fields: &mut Fields<'_>) -> Result<Op> {
-    let input = fields.required("shape", |text| integers(text, 'x'))?;
-    let pool = window(kind, fields)?;
-    let output = pool.output_shape(&input)?;
-    let order = fields
-        .optional("layout", |word| CHANNEL_ORDERS.parse(word))?
-        .unwrap_or(ChannelOrder::First);
-    let index_type = fields.optional("indices", |word| INDEX_TYPES.parse(word))?;
-    let mut tensor = |key: &str, shape: &[usize]| {
-        let given = fields.optional(key, |text| match CHANNEL_ORDERS.value(text) {
-            Some(order) => TensorLayout::dense(shape, order),
-            None => TensorLayout::new(shape, &integers(text, ',')?),
-        });
-        given?.map_or_else(|| TensorLayout::dense(shape, order), Ok)
-    };
-    if name == "pool" {
-        let op = PoolForward::new(&pool, tensor("x", &input)?, tensor("y", &output)?)?;
-        return Ok(match index_type {
-            Some(dtype) => op.with_indices(dtype, tensor("idx", &output)?)?.into(),
-            None => op.into(),
-        });
-    }
-    let (dy, dx) = (tensor("dy", &output)?, tensor("dx", &input)?);
-    let op = match index_type {
-        Some(dtype) => PoolBackward::from_indices(&pool, dtype, tensor("idx", &output)?, dy, dx),
-        None => PoolBackward::new(
-            &pool,
-            (kind == PoolKind::Max).then(|| tensor("x", &input)).transpose()?,
-            dy,
-            dx,
-        ),
-    };
-    op.map(Into::into)
 }

@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Formatter};
 
-use super::{
-    BIAS_AXES, CHANNEL_ORDERS, POOL_KINDS, ROUNDINGS, default_batch_stride, default_batch_strides,
-};
+use super::print_windows::{conv_options, convolution, pooling};
+use super::{ACTIVATIONS, BIAS_AXES, default_batch_stride, default_batch_strides};
 use crate::layout::Joined;
 use crate::{
-    Call, ChannelOrder, DType, Gemm, Layout, MatLayout, MatOrder, Op, Operand, PoolAxis,
-    PoolGeometry, TensorCopy, TensorGemm, TensorLayout, VecLayout,
+    Activation, Call, DType, Gemm, Layout, MatLayout, MatOrder, Op, TensorCopy, TensorGemm,
+    TensorLayout, VecLayout,
 };
 
 impl fmt::Display for Call {
@@ -30,6 +29,29 @@ impl fmt::Display for Call {
             Op::Dot(op) => elementwise(f, &(*op.x()).into(), Some(&(*op.y()).into()))?,
             Op::Pool(op) => pooling(f, op.geometry(), op.x(), &self.operands())?,
             Op::PoolBackward(op) => pooling(f, op.geometry(), op.dx(), &self.operands())?,
+            Op::Activate(op) => {
+                let x = op.x().map(|x| ("x", x));
+                matrices(f, op.y(), x.into_iter().chain([("y", op.y())]))?;
+                activation(f, op.activation())?;
+                f.write_str(if x.is_none() { " in_place=true" } else { "" })?;
+            }
+            Op::Conv(op) => {
+                convolution(f, op.geometry(), false, op.w_is_packed(), &self.operands())?;
+                conv_options(f, op.bias(), op.activation(), op.allows_fast())?;
+            }
+            Op::ConvBackwardData(op) => {
+                convolution(
+                    f,
+                    op.geometry(),
+                    op.is_transposed(),
+                    op.w_is_packed(),
+                    &self.operands(),
+                )?;
+                conv_options(f, op.bias(), op.activation(), op.allows_fast())?;
+            }
+            Op::ConvBackwardWeights(op) => {
+                convolution(f, op.geometry(), false, false, &self.operands())?
+            }
         }
         let (key, default) =
             if matches!(self.op(), Op::Fill(_)) { ("value", 0.0) } else { ("alpha", 1.0) };
@@ -42,10 +64,23 @@ fn scalar(f: &mut Formatter<'_>, dtype: DType, key: &str, value: f64, default: f
     if value.to_bits() == default.to_bits() {
         return Ok(());
     }
+    write!(f, " {key}={}", number(dtype, value))
+}
+
+fn number(dtype: DType, value: f64) -> String {
     // `Debug` gives the shortest digits that read back, with an exponent where that is shorter.
     let digits =
         if dtype == DType::F64 { format!("{value:?}") } else { format!("{:?}", value as f32) };
-    write!(f, " {key}={}", digits.trim_end_matches(".0").to_lowercase())
+    digits.trim_end_matches(".0").to_lowercase()
+}
+
+pub(super) fn activation(f: &mut Formatter<'_>, activation: Activation) -> fmt::Result {
+    match activation {
+        Activation::Clamp { lo, hi } => {
+            write!(f, " activation=clamp:{}:{}", number(DType::F64, lo), number(DType::F64, hi))
+        }
+        named => write!(f, " activation={}", ACTIVATIONS.word(named)),
+    }
 }
 
 fn gemm(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
@@ -97,22 +132,31 @@ fn gemm_options(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
         write!(f, " bias={}", BIAS_AXES.word(axis))?;
         vector(f, "bias", &bias)?;
     }
-    f.write_str(if op.relu() { " activation=relu" } else { "" })?;
+    if op.activation() != Activation::Identity {
+        activation(f, op.activation())?;
+    }
     f.write_str(if op.allows_tf32() { " precision=tf32" } else { "" })
 }
 
 fn elementwise(f: &mut Formatter<'_>, x: &MatLayout, y: Option<&MatLayout>) -> fmt::Result {
+    matrices(f, x, [("x", x)].into_iter().chain(y.map(|y| ("y", y))))
+}
+
+/// The `operands`, which all have the shape of `x`.
+fn matrices<'a>(
+    f: &mut Formatter<'_>,
+    x: &MatLayout,
+    mut operands: impl Iterator<Item = (&'a str, &'a MatLayout)>,
+) -> fmt::Result {
     let is_row = x.batch() == 1 && x.rows() == 1;
     if !is_row {
         write!(f, " m={}", x.rows())?;
     }
     write!(f, " n={}", x.cols())?;
     batch(f, x)?;
-    [("x", x)].into_iter().chain(y.map(|y| ("y", y))).try_for_each(|(name, layout)| {
-        match layout.as_vector() {
-            Some(row) if is_row => vector(f, name, &row),
-            _ => matrix(f, name, layout),
-        }
+    operands.try_for_each(|(name, layout)| match layout.as_vector() {
+        Some(row) if is_row => vector(f, name, &row),
+        _ => matrix(f, name, layout),
     })
 }
 
@@ -120,7 +164,7 @@ fn batch(f: &mut Formatter<'_>, layout: &MatLayout) -> fmt::Result {
     if layout.batch() == 1 { Ok(()) } else { write!(f, " batch={}", layout.batch()) }
 }
 
-fn vector(f: &mut Formatter<'_>, name: &str, layout: &VecLayout) -> fmt::Result {
+pub(super) fn vector(f: &mut Formatter<'_>, name: &str, layout: &VecLayout) -> fmt::Result {
     if layout.is_dense() { Ok(()) } else { write!(f, " inc{name}={}", layout.stride()) }
 }
 
@@ -137,50 +181,6 @@ fn matrix(f: &mut Formatter<'_>, name: &str, layout: &MatLayout) -> fmt::Result 
     }
     if layout.batch() > 1 && layout.batch_stride() != default_batch_stride(layout) {
         write!(f, " {name}_batch={}", layout.batch_stride())?;
-    }
-    Ok(())
-}
-
-fn pooling(
-    f: &mut Formatter<'_>,
-    geometry: &PoolGeometry,
-    input: &TensorLayout,
-    operands: &[Operand],
-) -> fmt::Result {
-    let axes = geometry.axes();
-    let per_axis =
-        |text: fn(&PoolAxis) -> String| axes.iter().map(text).collect::<Vec<_>>().join("x");
-    write!(f, " {} shape={}", POOL_KINDS.word(geometry.kind()), Joined(input.shape(), "x"))?;
-    write!(f, " kernel={}", per_axis(|axis| axis.kernel.to_string()))?;
-    write!(f, " stride={}", per_axis(|axis| axis.stride.to_string()))?;
-    if axes.iter().any(|axis| axis.dilation != 1) {
-        write!(f, " dilation={}", per_axis(|axis| axis.dilation.to_string()))?;
-    }
-    let pads = per_axis(|axis| match (axis.pad_lo, axis.pad_hi) {
-        (lo, hi) if lo == hi => lo.to_string(),
-        (lo, hi) => format!("{lo}:{hi}"),
-    });
-    write!(f, " pad={pads} rounding={}", ROUNDINGS.word(geometry.rounding()))?;
-
-    let order_word =
-        |order| CHANNEL_ORDERS.0[2 * (axes.len() - 1) + usize::from(order == ChannelOrder::Last)].0;
-    let dense_in = |order| operands.iter().filter(|operand| operand.layout.is_dense(order)).count();
-    let (order, other) = match dense_in(ChannelOrder::Last) > dense_in(ChannelOrder::First) {
-        true => (ChannelOrder::Last, ChannelOrder::First),
-        false => (ChannelOrder::First, ChannelOrder::Last),
-    };
-    write!(f, " layout={}", order_word(order))?;
-    for operand in operands {
-        let mut key = operand.name;
-        if key == "indices" {
-            write!(f, " indices={}", operand.dtype)?;
-            key = "idx";
-        }
-        match &operand.layout {
-            layout if layout.is_dense(order) => {}
-            layout if layout.is_dense(other) => write!(f, " {key}={}", order_word(other))?,
-            layout => write!(f, " {key}={}", Joined(layout.strides(), ","))?,
-        }
     }
     Ok(())
 }

@@ -122,7 +122,8 @@ impl Inspector {
             Op::Gemm(_) | Op::TensorGemm(_) | Op::Scal(_) | Op::Axpy(_) => "alpha",
             // Theirs is always 1.
             Op::Copy(_) | Op::Convert(_) | Op::TensorCopy(_) | Op::Dot(_) | Op::Stats(_) => "alpha",
-            Op::Pool(_) | Op::PoolBackward(_) => "alpha",
+            Op::Pool(_) | Op::PoolBackward(_) | Op::Activate(_) => "alpha",
+            Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => "alpha",
         };
         for (name, value) in [(alpha, call.alpha()), ("beta", call.beta())] {
             if !value.is_finite() && !unread.contains(&name) {
@@ -194,6 +195,9 @@ impl Inspector {
             (Op::Pool(_) | Op::PoolBackward(_) | Op::TensorGemm(_) | Op::TensorCopy(_), shape) => {
                 shape.to_vec()
             }
+            (Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_), shape) => {
+                shape.to_vec()
+            }
             (Op::Gemm(_), &[1, rows, cols]) => vec![rows, cols],
             (Op::Gemm(_), shape) => shape.to_vec(),
             (
@@ -202,6 +206,7 @@ impl Inspector {
                 | Op::Scal(_)
                 | Op::Fill(_)
                 | Op::Axpy(_)
+                | Op::Activate(_)
                 | Op::Dot(_)
                 | Op::Stats(_),
                 shape,
