@@ -4,7 +4,7 @@ use polyblas_backend::{Access, Call, Layout, Op, PoolAxis, PoolGeometry, TensorL
 
 use crate::bits::is_index;
 use crate::operand::is_sparse;
-use crate::oracle::VISIT;
+use crate::oracle::{Pass, TERM, VISIT};
 
 pub(crate) fn product(factors: impl IntoIterator<Item = usize>) -> u64 {
     let factors = factors.into_iter().map(|factor| factor as u64);
@@ -25,6 +25,9 @@ pub(crate) fn arithmetic(call: &Call) -> u64 {
         }
         (_, Some(call)) => call,
     };
+    if let Some(pass) = Pass::of(call.op()) {
+        return pass.multiply_adds().saturating_mul(2);
+    }
     let taps = |geometry: &PoolGeometry, output: &TensorLayout| {
         product(geometry.axes().iter().map(real_taps).chain([output.count()]))
     };
@@ -58,6 +61,7 @@ pub(crate) fn effort(call: &Call) -> u64 {
     let visits = elements.fold(0, u64::saturating_add).saturating_mul(VISIT);
     visits.saturating_add(match call.op() {
         Op::Gemm(_) | Op::TensorGemm(_) => arithmetic(call) / 2,
+        op if Pass::of(op).is_some() => (arithmetic(call) / 2).saturating_mul(TERM),
         _ => arithmetic(call).saturating_mul(VISIT / 2),
     })
 }

@@ -4,7 +4,7 @@ use polyblas_backend::{Access, DType, Layout, Op, Outcome, Result, Stats};
 
 use crate::bits::encode;
 use crate::cost::{arithmetic, product};
-use crate::operand::{Array, Index};
+use crate::operand::{Array, Index, is_spatial};
 use crate::oracle::{self, Expected, Grid, Problem, VISIT, wrong_window_count};
 
 /// What the oracle makes of a result.
@@ -115,7 +115,7 @@ fn wrong_element(problem: &Problem<'_>, grid: &Grid, amend: Amend<'_>) -> Result
 fn element_name(problem: &Problem<'_>, array: &Array, at: Index) -> String {
     let shape = array.operand.layout.shape();
     let shown = match problem.call.op() {
-        Op::Pool(_) | Op::PoolBackward(_) => [&at[..2], &at[7 - shape.len()..]].concat(),
+        op if is_spatial(op) => [&at[..2], &at[7 - shape.len()..]].concat(),
         Op::TensorGemm(_) | Op::TensorCopy(_) => array.elements.spelt_out(at, shape.len()),
         Op::Gemm(_) if shape[0] == 1 => at[1..3].to_vec(),
         _ => at[shape[..2].iter().take_while(|&&len| len == 1).count()..3].to_vec(),

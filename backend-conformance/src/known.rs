@@ -54,7 +54,8 @@ impl Known {
             let given = lookup(&self.after, name, array.elements.shape, at);
             given.map_or(oracle, |value| self.expectation(value, array.operand.dtype, oracle))
         };
-        run_and_judge(backend, workload, &amend)
+        // No given value may be left out of a sample.
+        run_and_judge(backend, workload, u64::MAX, &amend)
             .map_err(|trouble| trouble.during(|| self.source.clone()))
     }
 

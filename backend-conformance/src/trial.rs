@@ -5,12 +5,13 @@ use std::sync::RwLock;
 use std::thread;
 
 use polyblas_backend::exhaustive::{Op, PoolKind};
-use polyblas_backend::{Backend, Call, Error, ErrorKind, Outcome};
+use polyblas_backend::{Backend, Call, Error, ErrorKind, Layout, Outcome};
 
 use crate::Workload;
 use crate::cost::{self, product, real_taps};
 use crate::judge::{Amend, Verdict};
 use crate::operand::{Data, Fence, Placement};
+use crate::oracle::Pass;
 
 /// The oracle's effort for one run, in multiply-adds: enough to compare every element of every built-in case.
 const BUDGET: u64 = 1 << 27;
@@ -81,12 +82,16 @@ fn data_for(call: &Call) -> Vec<Data> {
         }
         Op::Pool(op) => (op.geometry(), true),
         Op::PoolBackward(op) => (op.geometry(), false),
-        Op::Fill(_)
-        | Op::Axpy(_)
-        | Op::Activate(_)
-        | Op::Conv(_)
-        | Op::ConvBackwardData(_)
-        | Op::ConvBackwardWeights(_) => return vec![Uniform, Specials(4), Integers],
+        Op::Fill(_) | Op::Axpy(_) => return vec![Uniform, Specials(4), Integers],
+        Op::Activate(_) => return vec![Wide, AnyBits, Specials(4)],
+        Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
+            // Under Winograd's transforms one special value may spoil a whole tile, so there are only a few.
+            let terms = Pass::of(call.op()).map_or(0, |pass| match pass.is_fast {
+                true => call.operands()[0].layout.count() as u64 / 4,
+                false => pass.terms().saturating_mul(2),
+            });
+            return vec![Integers, Uniform, specials(terms)];
+        }
     };
     let specials = specials(product(geometry.axes().iter().map(real_taps)) / 2);
     match geometry.kind().exhaustive() {
@@ -108,8 +113,8 @@ pub(crate) fn alone(backend: &dyn Backend, call: &Call, most: usize) -> Tried {
     trials.take(most).zip(0..).try_for_each(|(trial, index)| {
         let workload =
             Workload::seeded(call, backend.memory(), trial, seed.wrapping_add(index), &|_| {});
-        let tried =
-            run_and_judge(backend, workload.map_err(unprepared)?, &|_, _, expected| expected);
+        let workload = workload.map_err(unprepared)?;
+        let tried = run_and_judge(backend, workload, BUDGET, &|_, _, expected| expected);
         tried.map_err(|trouble| trouble.during(|| format!("on {}", trial.0.name())))
     })
 }
@@ -117,14 +122,24 @@ pub(crate) fn alone(backend: &dyn Backend, call: &Call, most: usize) -> Tried {
 pub(crate) fn run_and_judge(
     backend: &dyn Backend,
     mut workload: Workload<'_>,
+    budget: u64,
     amend: Amend<'_>,
 ) -> Tried {
-    let outcome = catching(|| workload.run(&backend))?;
-    judged(&workload, outcome, amend)
+    let keeps_forms = Pass::of(workload.call().op()).is_some_and(|pass| pass.w_is_packed);
+    let mut run = || {
+        workload.reset()?;
+        let outcome = catching(|| workload.run(&backend))?;
+        judged(&workload, outcome, budget, amend)
+    };
+    run()?;
+    if keeps_forms {
+        run().map_err(|trouble| trouble.during(|| "with the kept form of the weights".into()))?;
+    }
+    Ok(())
 }
 
-fn judged(workload: &Workload<'_>, outcome: Outcome, amend: Amend<'_>) -> Tried {
-    match workload.judge(outcome, BUDGET, amend)? {
+fn judged(workload: &Workload<'_>, outcome: Outcome, budget: u64, amend: Amend<'_>) -> Tried {
+    match workload.judge(outcome, budget, amend)? {
         Verdict::Right { .. } => Ok(()),
         Verdict::Wrong(fault) => Err(Trouble::Failed(fault)),
         Verdict::Unchecked => Err(Trouble::Skipped("the oracle would take too long".into())),
@@ -163,7 +178,7 @@ pub(crate) fn together(backend: &dyn Backend, call: &Call) -> Tried {
         rounds
             .iter()
             .zip(outcomes)
-            .try_for_each(|(own, outcome)| judged(own, outcome, &|_, _, expected| expected))
+            .try_for_each(|(own, outcome)| judged(own, outcome, BUDGET, &|_, _, expected| expected))
     };
     let tried = thread::scope(|scope| {
         let closed = gate.write();

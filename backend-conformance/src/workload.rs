@@ -15,7 +15,7 @@ use polyblas_backend::{
 use crate::cost;
 use crate::judge::{Amend, Verdict, judge};
 use crate::operand::{Array, Data, Placement, indices};
-use crate::oracle::{Precision, Problem, Windows};
+use crate::oracle::{Pass, Precision, Problem, Windows};
 
 /// The oracle's effort for [`Workload::check`], in multiply-adds: some tens of milliseconds.
 const BUDGET: u64 = 1 << 24;
@@ -60,15 +60,17 @@ impl<'a> Workload<'a> {
         cost::bytes(call)
     }
 
-    /// The work in `call`: the floating-point operations of a gemm, axpy or dot, the taps on real elements of pooling
-    /// (at most), and the elements of any other op. Broadcast elements count each time. It saturates.
+    /// The work in `call`: the floating-point operations of a gemm, convolution, axpy or dot, the taps on real elements of
+    /// pooling (at most), and the elements of any other op. Broadcast elements count each time. It saturates.
     pub fn arithmetic(call: &Call) -> u64 {
         cost::arithmetic(call)
     }
 
     /// Allocates and fills the operands in `memory`, or on the host for `None`. The same call gets the same data.
     pub fn new(call: &Call, memory: Option<&'a dyn Memory>) -> Result<Self> {
+        let is_loose = |pass: Pass<'_>| pass.is_fast || pass.terms() > LONGEST_INEXACT_SUM as u64;
         let data = match call.op() {
+            op if Pass::of(op).is_some_and(is_loose) => Data::Integers,
             op if op.product().is_some_and(|op| op.k() > LONGEST_INEXACT_SUM) => Data::Integers,
             Op::Dot(op) if op.x().len() > LONGEST_INEXACT_SUM => Data::Integers,
             _ => Data::Uniform,

@@ -1,5 +1,7 @@
 //! The built-in cases. They are the same on every run, and for every backend.
 
+mod activation;
+mod conv;
 mod gemm;
 mod level1;
 mod pool;
@@ -9,7 +11,7 @@ mod tensors;
 use std::sync::OnceLock;
 
 use fastrand::Rng;
-use polyblas_backend::{Call, DType};
+use polyblas_backend::{Access, Call, DType};
 
 use crate::known::Known;
 use crate::{Level, Vectors, cost};
@@ -86,7 +88,17 @@ fn collect(level: Level) -> (Vec<Case>, Vec<String>) {
         cases.dtype = dtype;
         tensors::add(&mut cases);
     }
+    for dtype in ELEMENT_TYPES {
+        cases.dtype = dtype;
+        for add in [pool::add_adaptive, activation::add, conv::add] {
+            add(&mut cases);
+        }
+    }
     (cases.all, cases.errors)
+}
+
+pub(crate) fn joined<T: ToString>(values: impl IntoIterator<Item = T>, separator: &str) -> String {
+    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 /// Collects cases of one element type at a time, from op lines that lack the type.
@@ -214,6 +226,22 @@ impl Cases {
             step = step * shape[axis] + self.pick(&[0, 0, 1, 3]);
         }
         strides
+    }
+
+    /// The `line` of a pooling or convolution, with any strides or either channel order for each tensor.
+    fn with_any_strides(&mut self, mut line: String) -> String {
+        for operand in self.parse(&line).iter().flat_map(Call::operands) {
+            let strides = self.strides(operand.layout.shape(), operand.access == Access::Read);
+            let layout = joined(strides, ",");
+            let any = self.pick::<&str>(&[&layout, &layout, "nchw", "nhwc"]);
+            line += &match operand.name {
+                "w" if line.contains("w=packed") => continue,
+                "bias" => format!(" incbias={layout}"),
+                "indices" => format!(" idx={any}"),
+                name => format!(" {name}={any}"),
+            };
+        }
+        line
     }
 
     /// The words for a batch of matrices with any strides.

@@ -1,8 +1,8 @@
 //! Pooling and its gradient.
 
-use polyblas_backend::{Access, Call, DType};
+use polyblas_backend::DType;
 
-use super::Cases;
+use super::{Cases, joined};
 
 const KINDS: [&str; 3] = ["max", "avg_include_pad", "avg_exclude_pad"];
 
@@ -126,10 +126,6 @@ fn common_windows(cases: &mut Cases, kind: &str) {
     }
 }
 
-fn joined<T: ToString>(values: impl IntoIterator<Item = T>, separator: &str) -> String {
-    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(separator)
-}
-
 /// Any rank, rounding, dilation and padding, in a dense layout or with any strides.
 fn any_window(cases: &mut Cases) {
     let (rank, kind, op) =
@@ -161,12 +157,7 @@ fn any_window(cases: &mut Cases) {
     );
     line += &format!(" rounding={rounding} layout={layout} {indices}");
     if cases.one_in(3) {
-        for operand in cases.parse(&line).iter().flat_map(Call::operands) {
-            let strides = cases.strides(operand.layout.shape(), operand.access == Access::Read);
-            let layout = joined(strides, ",");
-            let key = if operand.name == "indices" { "idx" } else { operand.name };
-            line += &format!(" {key}={}", cases.pick::<&str>(&[&layout, &layout, "nchw", "nhwc"]));
-        }
+        line = cases.with_any_strides(line);
     }
     cases.sweep(&line);
 }
@@ -190,4 +181,36 @@ fn large(cases: &mut Cases) {
             cases.add(&format!("{line} layout={layout}"));
         }
     }
+}
+
+/// Windows of unequal sizes that overlap, and more outputs than inputs.
+pub(super) fn add_adaptive(cases: &mut Cases) {
+    for op in ["pool", "pool_backward"] {
+        for layout in ["nchw", "nhwc"] {
+            for kind in ["max", "max indices=i32", "avg_exclude_pad"] {
+                let line = |problem| format!("{op} {kind} {problem} layout={layout}");
+                cases.always(&line("shape=2x9x10x19 adaptive=3x7"));
+                cases.add(&line("shape=1x17x3x2 adaptive=7x19"));
+                cases.add(&line("shape=1x3x1x1 adaptive=2x33"));
+                cases.add(&line("shape=1x2x2501 adaptive=2"));
+                cases.add(&line("shape=1x2x4200 adaptive=4199"));
+                cases.sweep(&line("shape=2x70x37x41 adaptive=7x7"));
+            }
+        }
+    }
+    for _ in 0..200 {
+        let (rank, kind) = (cases.size(1, 3), cases.pick(&["max", "max", KINDS[1], KINDS[2]]));
+        let sizes: Vec<_> = (0..rank).map(|_| cases.size(1, [70, 19, 6][rank - 1])).collect();
+        let output = joined(sizes.iter().map(|&size| cases.size(1, size + 3)), "x");
+        let shape = [cases.size(1, 2), cases.pick(&[1, 2, 3, 9, 17])].into_iter().chain(sizes);
+        let (op, layout) = (cases.pick(&["pool", "pool_backward"]), cases.pick(&["nchw", "nhwc"]));
+        let (shape, indices) = (joined(shape, "x"), indices(cases, kind));
+        let mut line =
+            format!("{op} {kind} shape={shape} adaptive={output} layout={layout} {indices}");
+        if cases.one_in(3) {
+            line = cases.with_any_strides(line);
+        }
+        cases.sweep(&line);
+    }
+    cases.together("pool avg_exclude_pad shape=1x17x10x10 adaptive=3x3 layout=nhwc");
 }

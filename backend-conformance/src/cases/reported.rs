@@ -30,6 +30,7 @@ pub(super) fn add(cases: &mut Cases) {
     products(&mut fault);
     vectors(&mut fault);
     pooling(&mut fault, dtype);
+    convolutions(&mut fault);
     if dtype.size() > 2 {
         fault(
             "silent reduced precision",
@@ -104,6 +105,8 @@ fn pooling(fault: Fault<'_>, dtype: DType) {
         &[("dy", &[1.0]), ("indices", &[0.0])],
         &[("dx", &[0.0])],
     );
+    let line = "pool avg_exclude_pad shape=1x1x10 adaptive=3";
+    fault("an adaptive window's end is rounded down", line, x, &[("y", &[2.5, 5.5, 8.5])]);
     let stepping = "max shape=1x1x1x224 kernel=3x3 stride=6x6 pad=1x1 dilation=2x2 rounding=ceil";
     for indices in ["", "indices=i64"] {
         let line = format!("pool max shape=1x1x2x2 kernel=2x2 {indices}");
@@ -127,6 +130,44 @@ fn pooling(fault: Fault<'_>, dtype: DType) {
             &format!("pool_backward {stepping} {indices}"),
             &[("dy", &[1.0])],
             &[("dx", &[0.0])],
+        );
+    }
+}
+
+fn convolutions(fault: Fault<'_>) {
+    let ramp: Vec<f64> = (1..=12).map(f64::from).collect();
+    let decades: &[f64] = &[1.0, 10.0, 100.0];
+    fault(
+        "same padding takes the other axis's dilation",
+        "conv shape=1x1x3x4 filters=1 kernel=2x2 dilation=1x3 pad=same_upper",
+        &[("x", &ramp), ("w", &ramp)],
+        &[("y", &[34.0, 56.0, 20.0, 24.0, 58.0, 96.0, 36.0, 40.0, 22.0, 33.0, 10.0, 11.0])],
+    );
+    for op in ["conv_backward_data", "conv_backward_weights"] {
+        fault(
+            "the stride leaves an input over",
+            &format!("{op} shape=1x1x6 filters=1 kernel=3 stride=2"),
+            &[("x", &ramp), ("w", decades), ("dy", &ramp)],
+            &[("dx", &[1.0, 10.0, 102.0, 20.0, 200.0, 0.0]), ("dw", &[7.0, 10.0, 13.0])],
+        );
+    }
+    fault(
+        "same padding ignored when transposed",
+        "conv_transpose shape=1x1x3 filters=1 kernel=3 stride=2 pad=same_upper",
+        &[("x", &ramp), ("w", decades)],
+        &[("y", &[1.0, 10.0, 102.0, 20.0, 203.0, 30.0])],
+    );
+    let (name, layer) =
+        ("a 1-wide transposed kernel ignores its stride", "filters=1 kernel=1 stride=2");
+    let line = format!("conv_transpose shape=1x1x2 {layer}");
+    fault(name, &line, &[("x", &ramp), ("w", &[3.0])], &[("y", &[3.0, 0.0, 6.0])]);
+    // Its gradients are the other two passes, with its dy as their x.
+    for op in ["conv", "conv_backward_weights"] {
+        fault(
+            name,
+            &format!("{op} shape=1x1x3 {layer}"),
+            &[("x", decades), ("w", &[3.0]), ("dy", &ramp)],
+            &[("y", &[3.0, 300.0]), ("dw", &[201.0])],
         );
     }
 }

@@ -1,15 +1,11 @@
 //! Ops on tensors of many axes, and conversions.
 
-use super::{Cases, ELEMENT_TYPES};
+use super::{Cases, ELEMENT_TYPES, joined};
 
 pub(super) fn add(cases: &mut Cases) {
     products(cases);
     copies(cases);
     conversions(cases);
-}
-
-fn joined<T: ToString>(values: &[T], separator: &str) -> String {
-    values.iter().map(T::to_string).collect::<Vec<_>>().join(separator)
 }
 
 fn products(cases: &mut Cases) {
@@ -63,7 +59,7 @@ fn copies(cases: &mut Cases) {
     for _ in 0..60 {
         let rank = cases.size(1, 7);
         let shape: Vec<_> = (0..rank).map(|_| cases.size(1, 2 + 12 / rank)).collect();
-        let [x, y] = [true, false].map(|is_input| joined(&cases.strides(&shape, is_input), ","));
+        let [x, y] = [true, false].map(|is_input| joined(cases.strides(&shape, is_input), ","));
         let (shape, x_type) = (joined(&shape, "x"), cases.pick(&ELEMENT_TYPES));
         cases.sweep(&format!("tensor_copy shape={shape} x={x} y={y} x_type={x_type}"));
     }

@@ -14,6 +14,8 @@ pub(crate) enum Data {
     Integers,
     /// From -1 to 1, with every bit of the type in use.
     Uniform,
+    /// From -20 to 20 and mostly small: where activations curve, and where they level off.
+    Wide,
     /// Integers, with NaN or an infinity in one element out of so many.
     Specials(u32),
     /// Mostly -inf, so that whole windows are.
@@ -39,6 +41,7 @@ impl Data {
         match self {
             Self::Integers => "small integers",
             Self::Uniform => "random values",
+            Self::Wide => "values up to 20",
             Self::Specials(_) => "integers, infinities and NaN",
             Self::NegativeInfinities => "mostly -inf",
             Self::AnyBits => "random bits",
@@ -69,6 +72,7 @@ impl Data {
         };
         let element = |_| match self {
             Self::Uniform | Self::Given => encode(dtype, rng.f64() * 2.0 - 1.0),
+            Self::Wide => encode(dtype, (rng.f64() * 2.0 - 1.0).powi(3) * 20.0),
             Self::Huge => encode(dtype, (rng.f64() * 1.5 - 1.0) * lowest(dtype)),
             Self::Tiny => encode(dtype, rng.f64() * tiny),
             Self::Offset => encode(dtype, rng.f64() + offset),

@@ -13,7 +13,8 @@ pub(crate) use data::Data;
 use fastrand::Rng;
 pub(crate) use pages::Fence;
 use polyblas_backend::{
-    Access, Binding, Call, Error, ErrorKind, Layout, Memory, Op, Operand, Result, TensorLayout,
+    Access, Binding, Call, Error, ErrorKind, Forms, Layout, Memory, Op, Operand, Result,
+    TensorLayout,
 };
 pub(crate) use store::Contents;
 use store::{Site, Store};
@@ -21,6 +22,7 @@ pub(crate) use walk::{Index, Strided, indices};
 
 use crate::bits::{decode, encode, is_index, unwritten};
 use crate::cost::product;
+use crate::oracle::Pass;
 
 /// A long operand repeats this many values, so it fills at the speed of a copy and the oracle keeps no copy of it. It
 /// is prime, so no usual stride lines up with it.
@@ -48,6 +50,11 @@ pub(crate) fn is_sparse(layout: &TensorLayout) -> bool {
     layout.span() > 1 << 26 && layout.count() <= 1 << 16
 }
 
+/// Whether the tensors of `op` are indexed as `[N, C, D, H, W]`.
+pub(crate) fn is_spatial(op: &Op) -> bool {
+    matches!(op, Op::Pool(_) | Op::PoolBackward(_)) || Pass::of(op).is_some()
+}
+
 pub(crate) struct Array {
     pub operand: Operand,
     pub elements: Strided,
@@ -57,6 +64,8 @@ pub(crate) struct Array {
     /// The parts of the allocation that are filled and watched, in ascending order.
     regions: Vec<Range<usize>>,
     store: Box<dyn Store>,
+    /// What backends have made of it, if it is packed weights.
+    forms: Option<Forms>,
 }
 
 impl Array {
@@ -91,14 +100,16 @@ impl Array {
 
         let origin = before + layout.origin();
         let elements = match call.op() {
-            Op::Pool(_) | Op::PoolBackward(_) => Strided::new(&layout.ncdhw(), origin),
+            op if is_spatial(op) && operand.name != "bias" => Strided::new(&layout.ncdhw(), origin),
             Op::TensorGemm(_) | Op::TensorCopy(_) if operand.name != "bias" => {
                 Strided::of_matrices(&layout, origin)
             }
             _ => Strided::new(&layout, origin),
         };
         let regions = watched_regions(&layout, &elements, len);
-        let mut array = Self { operand, elements, pattern: Vec::new(), regions, store };
+        let is_packed = Pass::of(call.op()).is_some_and(|pass| pass.w_is_packed);
+        let forms = (is_packed && operand.name == "w").then(Forms::default);
+        let mut array = Self { operand, elements, pattern: Vec::new(), regions, store, forms };
         array.pattern = array.draw(len, data, placement, rng)?;
         Ok(array)
     }
@@ -183,11 +194,11 @@ impl Array {
     }
 
     pub fn binding(&mut self) -> Binding<'_> {
-        self.store.output(self.elements.origin)
+        self.forms.iter().fold(self.store.output(self.elements.origin), Binding::with_forms)
     }
 
     pub fn shared_binding(&self) -> Binding<'_> {
-        self.store.input(self.elements.origin)
+        self.forms.iter().fold(self.store.input(self.elements.origin), Binding::with_forms)
     }
 
     pub fn contents(&self) -> Result<Box<dyn Contents + '_>> {

@@ -13,6 +13,8 @@ pub(crate) enum Expected {
     /// Some number within `error` of `value`, rounded once to the element's type; NaN if `value` is. An infinite error
     /// allows anything.
     Near { value: f64, error: f64 },
+    /// Some number from `low` to `high`, rounded once to the element's type.
+    Between { low: f64, high: f64 },
 }
 
 impl Expected {
@@ -31,6 +33,9 @@ impl Expected {
                     || error == f64::INFINITY
                     || found.is_nan() && value.is_nan()
                     || round(dtype, value - error) <= found && found <= round(dtype, value + error)
+            }
+            Self::Between { low, high } => {
+                (round(dtype, low)..=round(dtype, high)).contains(&decode(dtype, bits))
             }
         }
     }
@@ -54,6 +59,9 @@ impl Expected {
                 format!("is {found}, not {}", show(round(dtype, value)))
             }
             Self::Near { value, error } => format!("is {found}, not {} ± {error:.1e}", show(value)),
+            Self::Between { low, high } => {
+                format!("is {found}, not {} to {}", show(low), show(high))
+            }
         }
     }
 }
@@ -91,6 +99,15 @@ impl Precision {
         self.is_extreme |=
             scalar != 0.0 && !(self.smallest..self.largest).contains(&(scalar * scalar));
         self
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
+    /// The least normal number.
+    pub fn smallest(&self) -> f64 {
+        self.smallest
     }
 
     /// For terms that are divided.

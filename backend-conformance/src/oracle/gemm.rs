@@ -2,6 +2,7 @@
 
 use polyblas_backend::{BiasAxis, Call, Gemm};
 
+use super::activation::activated;
 use super::{Expected, Grid, Judge, Problem};
 use crate::operand::{Array, Index};
 
@@ -125,15 +126,7 @@ fn epilogue<'a>(problem: &'a Problem<'_>, op: &'a Gemm) -> impl Fn(Index, Sums) 
             // The result depends on where alpha is applied, which the contract leaves open.
             return Expected::Near { value, error: f64::INFINITY };
         }
-        match precision.sum(value, scaled + earlier.abs() + bias.abs(), relative_error) {
-            // The interval is cut off at zero.
-            Expected::Near { value, error }
-                if op.relu() && error.is_finite() && value - error < 0.0 =>
-            {
-                let half = (value + error).max(0.0) / 2.0;
-                Expected::Near { value: half, error: half }
-            }
-            expected => expected,
-        }
+        let sum = precision.sum(value, scaled + earlier.abs() + bias.abs(), relative_error);
+        activated(problem, op.activation(), sum)
     }
 }

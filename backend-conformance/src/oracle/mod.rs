@@ -2,7 +2,9 @@
 //!
 //! It shares no code with any backend, and takes only the numbers of a descriptor: not even its count of windows.
 
+mod activation;
 mod bound;
+mod conv;
 mod gemm;
 mod grid;
 mod level1;
@@ -10,6 +12,7 @@ mod pool;
 mod windows;
 
 pub(crate) use bound::{Expected, Precision};
+pub(crate) use conv::{Pass, TERM};
 pub(crate) use grid::Grid;
 pub(crate) use level1::{dot, stats};
 use polyblas_backend::Call;
@@ -43,10 +46,11 @@ impl Problem<'_> {
             Op::Dot(_) | Op::Stats(_) => level1::distinct_terms(self.arrays),
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => 1,
             Op::Convert(_) | Op::TensorCopy(_) => 1,
-            Op::Activate(_)
-            | Op::Conv(_)
-            | Op::ConvBackwardData(_)
-            | Op::ConvBackwardWeights(_) => u64::MAX,
+            Op::Activate(_) => 1,
+            Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
+                let terms = Pass::of(self.call.op()).map_or(0, |pass| pass.terms());
+                return terms.saturating_mul(TERM).saturating_add(VISIT);
+            }
         };
         terms.saturating_mul(VISIT)
     }
@@ -64,10 +68,12 @@ impl Problem<'_> {
             }
             // They return their result.
             Op::Dot(_) | Op::Stats(_) => {}
-            Op::Activate(_)
-            | Op::Conv(_)
-            | Op::ConvBackwardData(_)
-            | Op::ConvBackwardWeights(_) => {}
+            Op::Activate(op) => activation::solve(self, op, grid, judge),
+            Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
+                if let Some(pass) = Pass::of(self.call.op()) {
+                    conv::solve(self, &pass, grid, judge);
+                }
+            }
         }
     }
 }

@@ -17,9 +17,10 @@ pub(super) fn forward_cost(geometry: &PoolGeometry, x: &Array) -> u64 {
 
 pub(super) fn backward_cost(op: &PoolBackward, arrays: &[Array]) -> u64 {
     let axes = op.geometry().dhw().iter();
-    let windows = product(
-        axes.map(|axis| axis.output.min((axis.kernel - 1) * axis.dilation / axis.stride + 1)),
-    );
+    let windows = product(axes.map(|axis| match axis.is_adaptive {
+        true => axis.output / axis.input + 2,
+        false => axis.output.min((axis.kernel - 1) * axis.dilation / axis.stride + 1),
+    }));
     windows.saturating_mul(if op.x().is_some() {
         forward_cost(op.geometry(), &arrays[2])
     } else {

@@ -22,13 +22,26 @@ fn first_where(end: usize, is_past: impl Fn(i128) -> bool) -> usize {
 }
 
 /// Where tap `tap` of window `window` falls, counted from the first real element.
-fn position(axis: &PoolAxis, window: i128, tap: i128) -> i128 {
+pub(super) fn position(axis: &PoolAxis, window: i128, tap: i128) -> i128 {
     window * axis.stride as i128 + tap * axis.dilation as i128 - axis.pad_lo as i128
+}
+
+/// Adaptive windows cut an axis into equal parts, and hold each element that their part touches. This says whether
+/// part `index` of `count` ends after part `other` of `others` starts.
+fn ends_after(index: i128, count: usize, other: i128, others: usize) -> bool {
+    (index + 1) * others as i128 > other * count as i128
+}
+
+/// The parts out of `count` that touch part `other` of `others`.
+fn touching(count: usize, other: usize, others: usize) -> Range<usize> {
+    let first = first_where(count, |index| ends_after(index, count, other as i128, others));
+    first..first_where(count, |index| !ends_after(other as i128, others, index, count))
 }
 
 /// Describes an axis whose number of windows is not the contract's.
 pub(crate) fn wrong_window_count(geometry: &PoolGeometry) -> Option<String> {
-    geometry.axes().iter().enumerate().find_map(|(index, axis)| {
+    let mut counted = geometry.axes().iter().enumerate().filter(|(_, axis)| !axis.is_adaptive);
+    counted.find_map(|(index, axis)| {
         let last_tap = |window| position(axis, window, axis.kernel as i128 - 1);
         let (input, end) = (axis.input as i128, (axis.input + axis.pad_hi) as i128);
         let count = match geometry.rounding().exhaustive() {
@@ -88,7 +101,11 @@ impl Windows {
 
     /// The windows along `axis` that start at or before `input` and end at or after it.
     pub fn around(&self, axis: usize, input: usize) -> Range<usize> {
-        let (axis, input) = (&self.axes[axis], input as i128);
+        let axis = &self.axes[axis];
+        if axis.is_adaptive {
+            return touching(axis.output, input, axis.input);
+        }
+        let input = input as i128;
         let first = first_where(axis.output, |window| {
             position(axis, window, axis.kernel as i128 - 1) >= input
         });
@@ -97,6 +114,10 @@ impl Windows {
 }
 
 fn search(axis: &PoolAxis, kind: PoolKind, window: usize) -> Extent {
+    if axis.is_adaptive {
+        let elements = touching(axis.input, window, axis.output);
+        return Extent { first: elements.start, real: elements.len(), counted: elements.len() };
+    }
     let tap_at = |tap| position(axis, window as i128, tap);
     let taps_before = |limit: usize| first_where(axis.kernel, |tap| tap_at(tap) >= limit as i128);
     let (skipped, real) = (taps_before(0), taps_before(axis.input) - taps_before(0));
