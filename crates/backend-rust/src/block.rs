@@ -55,6 +55,23 @@ impl<E> Strided<E> {
     }
 }
 
+/// Copies rows × columns between matrices whose types it alone knows. Their strides count elements.
+pub(crate) type CopyCode = unsafe fn(&Strided<u8>, &Strided<u8>, usize, usize);
+
+/// [`copy_block`] as a [`CopyCode`].
+///
+/// # Safety
+/// As for [`copy_block`], on matrices of these types.
+pub(crate) unsafe fn untyped_copy<V: Vector, From: Element, To: Element>(
+    from: &Strided<u8>,
+    to: &Strided<u8>,
+    rows: usize,
+    cols: usize,
+) {
+    // SAFETY: the casts are to the types that the matrices hold.
+    unsafe { copy_block::<V, From, To>(&from.cast(), &to.cast(), rows, cols) }
+}
+
 /// Copies `rows` × `cols` elements. Each type is the scalar of `V` or, if that is `f32`, a half.
 ///
 /// # Safety

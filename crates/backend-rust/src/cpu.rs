@@ -7,21 +7,25 @@ use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{Element, Ops, Plan, Spread, every_op};
 
 use crate::gemm::KernelRecord;
+use crate::level1::Level1;
 use crate::simd::lanes::PoolVector;
 use crate::workers::Workers;
 
 /// The kernel of every op on `T`, computing in vectors `V`. Holding one proves that the CPU has `V`.
-pub(crate) struct Cpu<V, T> {
+pub(crate) struct Cpu<V, T: Element> {
     pub workers: Arc<Workers>,
     pub gemm: KernelRecord,
-    types: PhantomData<fn(V, T)>,
+    level1: Level1<T>,
+    types: PhantomData<fn(V)>,
 }
 
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     /// # Safety
     /// The CPU must have the instruction set of `V`.
     pub unsafe fn boxed(workers: &Arc<Workers>, gemm: KernelRecord) -> Box<dyn Ops<T>> {
-        Box::new(Self { workers: Arc::clone(workers), gemm, types: PhantomData })
+        // SAFETY: the CPU has `V`.
+        let level1 = unsafe { Level1::new::<V>(workers) };
+        Box::new(Self { workers: Arc::clone(workers), gemm, level1, types: PhantomData })
     }
 }
 
@@ -30,7 +34,11 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
         T,
         Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: false, adaptive: false },
         |self, op| {
-            gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => {
+            copy | convert | scal | fill | axpy | dot | stats => {
+                // SAFETY: copy, convert and fill never load from their output, and visit each element of it.
+                Ok(unsafe { Plan::new(&self.level1, op).overwriting() })
+            },
+            gemm | pool | pool_backward => {
                 // SAFETY: no kernel loads an element of an output that the op only writes before it has stored it, or
                 // leaves one out. The kit checks both, on outputs that start as NaN.
                 Ok(unsafe { Plan::new(self, op).overwriting() })

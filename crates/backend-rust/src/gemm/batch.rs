@@ -11,9 +11,10 @@ use super::panels::{Panels, Source};
 use super::plan::{Plan, SMALL, Shape};
 use super::product::{Activation, Epilogue, Output, Product};
 use super::small::{first_small, is_small};
-use super::threads::{Threads, WORK_PER_THREAD};
+use super::threads::Threads;
 use crate::block::Strided;
 use crate::pieces::Pieces;
+use crate::spread::{Threading, spread};
 use crate::workers::{Shared, Workers};
 
 /// The layouts of a call's products.
@@ -67,18 +68,12 @@ impl Batch {
         workers: &Workers,
         multiply: &(dyn Fn(usize, usize) -> Result<()> + Sync),
     ) -> Result<()> {
-        let work = self.shape.work();
-        let for_one = workers.threads_for(work, WORK_PER_THREAD);
-        let for_all = workers.threads_for(work.saturating_mul(self.count), WORK_PER_THREAD);
-        // Whole products would leave threads idle at the end, and each can keep all of them busy.
-        let splits_each =
-            for_one == for_all && self.count < 4 * for_all && !self.count.is_multiple_of(for_all);
-        if splits_each || for_all == 1 {
-            return (0..self.count).try_for_each(|index| multiply(index, for_one));
-        }
-        let groups = Pieces::count(self.count, 8 * for_all, 1);
-        workers.run(for_all, groups.len(), |group| {
-            groups.get(group).try_for_each(|index| multiply(index, 1))
+        spread(workers, self.count, self.shape.work(), &|mut products, threading| {
+            let threads = match threading {
+                Threading::Within(threads) => threads,
+                Threading::Across => 1,
+            };
+            products.try_for_each(|index| multiply(index, threads))
         })
     }
 

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::plan::{Method, Plan, work};
 use super::product::Product;
-use super::threads::WORK_PER_THREAD;
 use crate::caches::Caches;
 use crate::pieces::Pieces;
+use crate::spread::WORK_PER_THREAD;
 
 /// The least work in a piece, which exists only to be taken over by a faster thread.
 const WORK_PER_PIECE: usize = 4 * WORK_PER_THREAD;

@@ -7,9 +7,9 @@ use polyblas_backend::exhaustive::Float;
 
 use super::kernels::KernelRecord;
 use super::matrix::{Layout, bytes, size};
-use super::threads::WORK_PER_THREAD;
 use crate::caches::Caches;
 use crate::pieces::Pieces;
+use crate::spread::WORK_PER_THREAD;
 
 const TYPICAL: Caches = Caches::TYPICAL;
 

@@ -4,9 +4,9 @@ use num_traits::Zero;
 use polyblas_backend::{Args, Element, Features, Gemm, MatLayout, Operation};
 
 use super::kernels::Small;
-use super::threads::WORK_PER_THREAD;
 use crate::block::Strided;
 use crate::simd::is_half;
+use crate::spread::WORK_PER_THREAD;
 
 /// The addresses of A, B and C, and alpha and beta.
 type Operands<S> = ([*mut S; 3], [S; 2]);

@@ -12,9 +12,6 @@ use super::{blocked, thin};
 use crate::pieces::Pieces;
 use crate::workers::{Shared, Workers};
 
-/// The multiply-adds, times the bytes of a scalar, that repay handing work to one more thread: about a microsecond.
-pub(super) const WORK_PER_THREAD: usize = 250_000;
-
 /// The threads that one product may use.
 #[derive(Clone, Copy)]
 pub(super) struct Threads<'a> {

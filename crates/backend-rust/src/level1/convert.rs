@@ -5,77 +5,115 @@ use std::mem::MaybeUninit;
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Args, Convert, Element, Kernel, Result, bf16, f16};
 
-use super::lines::{Band, Lines};
-use crate::block::{Strided, copy_block};
-use crate::cpu::Cpu;
+use super::Level1;
+use super::lines::{Lines, Visit};
+use crate::block::{CopyCode, Strided, copy_block, untyped_copy};
 use crate::simd::{Vector, convert, is_half};
 
-/// The elements that pass through the stack at a time, between `f64` and a half.
+/// The elements that pass through the stack at a time, on their way to a half.
 const RUN: usize = 256;
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Convert, T> for Cpu<V, T> {
-    fn run(&self, args: Args<'_, Convert, T>) -> Result<()> {
-        match args.op().x_float() {
-            Float::F32 => self.convert::<f32>(args),
-            Float::F64 => self.convert::<f64>(args),
-            Float::F16 => self.convert::<f16>(args),
-            Float::Bf16 => self.convert::<bf16>(args),
+/// The code that converts each type to one.
+pub(super) struct Conversions {
+    f32: CopyCode,
+    f64: CopyCode,
+    f16: CopyCode,
+    bf16: CopyCode,
+}
+
+impl Conversions {
+    /// `V` must hold the scalar of `T`.
+    pub fn new<V: Vector, T: Element>() -> Self {
+        const fn code<V: Vector, X: Element, T: Element>() -> CopyCode {
+            match (X::FLOAT, T::FLOAT) {
+                (Float::F32, Float::F32 | Float::F16 | Float::Bf16)
+                | (Float::F16 | Float::Bf16, Float::F32) => untyped_copy::<V, X, T>,
+                (_, Float::F32 | Float::F64) => by_rows::<V, X, T>,
+                (_, Float::F16 | Float::Bf16) => through_singles::<V, X, T>,
+            }
+        }
+        const {
+            Self {
+                f32: code::<V, f32, T>(),
+                f64: code::<V, f64, T>(),
+                f16: code::<V, f16, T>(),
+                bf16: code::<V, bf16, T>(),
+            }
         }
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
-    fn convert<X: Element>(&self, mut args: Args<'_, Convert, T>) -> Result<()> {
-        let (op, x) = (args.op(), args.x_as::<X>()?.host()?.as_ptr());
-        let mut lines = Lines::new(x, op.x(), args.y().host()?.as_mut_ptr(), op.y());
-        // SAFETY: holding `self` proves the instruction set. Each block lies within x and y, which do not overlap, and
-        // no other task has its elements.
-        let block =
-            |from, to, rows, cols| unsafe { convert_block::<V, X, T>(from, to, rows, cols) };
-        if lines.turn_for_transpose() {
-            return lines.for_each_square(&self.workers, &block);
+impl<T: Element> Kernel<Convert, T> for Level1<T> {
+    fn run(&self, mut args: Args<'_, Convert, T>) -> Result<()> {
+        let (op, y) = (args.op(), args.y().host()?.as_mut_ptr());
+        macro_rules! from {
+            ($x:ident) => {{
+                let x = args.x_as::<$x>()?.host()?.as_ptr();
+                (Lines::new(x, op.x(), y, op.y()), self.conversions.$x)
+            }};
         }
-        lines.for_each(&self.workers, &|Band { first, rows }: Band<T, X>| {
-            let ptr = first.x.cast_mut();
-            let from = Strided { ptr, row_stride: rows.x_stride, col_stride: first.x_stride };
-            let to =
-                Strided { ptr: first.y, row_stride: rows.y_stride, col_stride: first.y_stride };
-            block(from, to, rows.len, first.len);
-        })
+        let (mut lines, code) = match op.x_float() {
+            Float::F32 => from!(f32),
+            Float::F64 => from!(f64),
+            Float::F16 => from!(f16),
+            Float::Bf16 => from!(bf16),
+        };
+        // SAFETY: holding `self` proves the instruction set. Each block lies within x and y, which have the code's types
+        // and do not overlap, and no other task has its elements.
+        let visit: Visit<'_> = &|from, to, rows, cols| unsafe { code(from, to, rows, cols) };
+        match lines.turn_for_transpose() {
+            true => lines.for_each_square(&self.workers, visit),
+            false => lines.for_each_band(&self.workers, visit),
+        }
     }
 }
 
 /// # Safety
-/// The CPU must have `V`, whose scalar is that of `T`. `from` must be readable and `to` writable over that shape, and
-/// they must not overlap.
-unsafe fn convert_block<V: Vector, X: Element, T: Element>(
-    from: Strided<X>,
-    to: Strided<T>,
+/// The CPU must have `V`. `from` must be readable as `X` and `to` writable as `T` over that shape, with no overlap.
+unsafe fn by_rows<V: Vector, X: Element, T: Element>(
+    from: &Strided<u8>,
+    to: &Strided<u8>,
     rows: usize,
     cols: usize,
 ) {
-    // SAFETY: `copy_block` gets only `f32` and halves, and then `V` holds `f32`. Every access lies within a row, and
-    // each element of `singles` is written before it is read.
-    unsafe {
-        if const { size_of::<X>() < 8 && size_of::<T>() < 8 } {
-            return copy_block::<V, X, T>(&from, &to, rows, cols);
-        }
-        let mut singles = MaybeUninit::<[f32; RUN]>::uninit();
-        let singles = Strided::row_major(singles.as_mut_ptr().cast::<f32>(), RUN);
-        for row in 0..rows {
-            if const { !is_half::<T>() } {
-                map_row::<V, _, _>(from.from(row, 0), to.from(row, 0), cols, |x| convert(widen(x)));
-                continue;
-            }
-            for first in (0..cols).step_by(RUN) {
-                let len = RUN.min(cols - first);
-                map_row::<V, _, _>(from.from(row, first), singles, len, |x| round_to_odd(widen(x)));
-                if const { is_half::<T>() } {
-                    copy_block::<V, f32, T>(&singles, &to.from(row, first), 1, len);
+    for row in 0..rows {
+        let (from, to) = (from.cast::<X>().from(row, 0), to.cast::<T>().from(row, 0));
+        // SAFETY: the row lies within both matrices.
+        unsafe { map_row::<V, _, _>(from, to, cols, |x| convert(widen(x))) };
+    }
+}
+
+/// # Safety
+/// As for [`by_rows`]. `V` must hold `f32`, and `T` be a half.
+unsafe fn through_singles<V: Vector, X: Element, T: Element>(
+    from: &Strided<u8>,
+    to: &Strided<u8>,
+    rows: usize,
+    cols: usize,
+) {
+    let mut singles = MaybeUninit::<[f32; RUN]>::uninit();
+    let singles = Strided::row_major(singles.as_mut_ptr().cast::<f32>(), RUN);
+    for row in 0..rows {
+        for first in (0..cols).step_by(RUN) {
+            let (from, len) = (from.cast::<X>().from(row, first), RUN.min(cols - first));
+            // SAFETY: the run lies within a row, and each element of `singles` is written before it is read.
+            unsafe {
+                if const { is_half::<X>() } {
+                    copy_block::<V, X, f32>(&from, &singles, 1, len);
+                } else {
+                    narrow_to_odd::<V>(from.cast(), singles, len);
                 }
+                copy_block::<V, f32, T>(&singles, &to.cast().from(row, first), 1, len);
             }
         }
     }
+}
+
+/// # Safety
+/// As for [`map_row`].
+unsafe fn narrow_to_odd<V: Vector>(from: Strided<f64>, to: Strided<f32>, len: usize) {
+    // SAFETY: the CPU has `V`, and both rows have `len` elements.
+    unsafe { map_row::<V, _, _>(from, to, len, round_to_odd) }
 }
 
 /// A plain loop that the compiler vectorises, since `V` has only one width of element.

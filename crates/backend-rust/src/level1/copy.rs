@@ -5,108 +5,124 @@ use std::{ptr, slice};
 
 use polyblas_backend::{Args, CopyOp, Element, Fill, Kernel, MatLayout, Result};
 
-use super::lines::{Band, Line, Lines, short_row};
-use crate::block::{copy_block, copy_elements};
-use crate::cpu::Cpu;
+use super::Level1;
+use super::lines::{Lines, short_row};
+use crate::block::{CopyCode, Strided, copy_elements, untyped_copy};
 use crate::simd::{Vector, finish_streaming, is_half};
+use crate::workers::Workers;
 
 /// From this size on, x and y together overflow most last-level caches. The output then bypasses them, which saves
 /// reading it first.
 const STREAMED_BYTES: usize = 12 << 20;
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<CopyOp, T> for Cpu<V, T> {
+pub(super) struct CopyKernels {
+    /// The bytes of an element.
+    size: usize,
+    transpose: CopyCode,
+    /// For rows that are not dense on both sides.
+    strided: CopyCode,
+    stream: unsafe fn(*const u8, *mut u8, usize),
+}
+
+impl<T: Element> Kernel<CopyOp, T> for Level1<T> {
     fn run(&self, mut args: Args<'_, CopyOp, T>) -> Result<()> {
         let (op, x, y) = (args.op(), args.x().host()?.as_ptr(), args.y().host()?.as_mut_ptr());
         // SAFETY: the views are valid for their layouts, and an output overlaps no input.
         unsafe {
             match short_row::<T>(op.x(), op.y()) {
                 Some(len) => ptr::copy_nonoverlapping(x, y, len),
-                None => return self.copy(x, op.x(), y, op.y()),
+                None => return self.copy.run(Lines::new(x, op.x(), y, op.y()), &self.workers),
             }
         }
         Ok(())
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Fill, T> for Cpu<V, T> {
+impl<T: Element> Kernel<Fill, T> for Level1<T> {
     fn run(&self, mut args: Args<'_, Fill, T>) -> Result<()> {
         let (layout, value) = (args.op().x(), args.value());
         let broadcast =
             MatLayout::new([layout.rows(), layout.cols()], [0, 0])?.batched(layout.batch(), 0)?;
+        let lines = Lines::new(&raw const value, &broadcast, args.x().host()?.as_mut_ptr(), layout);
         // SAFETY: every element of the broadcast input is `value`, and the view is valid for its layout.
-        unsafe { self.copy(&raw const value, &broadcast, args.x().host()?.as_mut_ptr(), layout) }
+        unsafe { self.copy.run(lines, &self.workers) }
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
+impl CopyKernels {
+    pub fn new<V: Vector, T: Element>() -> Self {
+        // Vectors would widen halves, which can change the bits of a NaN.
+        let transpose: CopyCode =
+            if const { is_half::<T>() } { copy_strided::<T> } else { untyped_copy::<V, T, T> };
+        Self { size: size_of::<T>(), transpose, strided: copy_strided::<T>, stream: stream::<V> }
+    }
+
     /// # Safety
-    /// x must be readable and y writable for their layouts, which have one shape. They must not overlap.
-    #[inline(never)]
-    unsafe fn copy(
-        &self,
-        x: *const T,
-        x_layout: &MatLayout,
-        y: *mut T,
-        y_layout: &MatLayout,
-    ) -> Result<()> {
-        let mut lines = Lines::new(x, x_layout, y, y_layout);
+    /// The CPU must be able to run the kernels. x must be readable and y writable, both must hold the kernels' type, and
+    /// they must not overlap.
+    unsafe fn run(&self, mut lines: Lines, workers: &Workers) -> Result<()> {
         if lines.turn_for_transpose() {
             // SAFETY: the square lies within x and y, and no other task has it.
-            return lines.for_each_square(&self.workers, &|from, to, rows, cols| unsafe {
-                // Vectors would widen halves, which can change the bits of a NaN.
-                if const { is_half::<T>() } {
-                    copy_elements(from, to, rows, cols);
-                } else {
-                    copy_block::<V, T, T>(&from, &to, rows, cols);
-                }
+            return lines.for_each_square(workers, &|x, y, rows, cols| unsafe {
+                (self.transpose)(x, y, rows, cols)
             });
         }
-        let streams = lines.count() >= STREAMED_BYTES / size_of::<T>();
-        lines.for_each(&self.workers, &|band: Band<T>| {
-            let Line { len, x_stride, y_stride, .. } = band.first;
-            // SAFETY: the band lies within x and y, and no other task has its elements. Each arm for short lines moves
-            // no more bytes at a time than a line has.
+        let streams = lines.bytes() >= STREAMED_BYTES;
+        lines.for_each_band(workers, &|x, y, rows, cols| {
+            let (size, bytes) = (self.size as isize, cols * self.size);
+            let [from, to] = [x, y].map(|at| Strided { row_stride: at.row_stride * size, ..*at });
+            // SAFETY: the band lies within x and y, and no other task has its elements. Each arm for short rows moves
+            // no more bytes at a time than a row has.
             unsafe {
-                match (x_stride, y_stride, len * size_of::<T>()) {
-                    (1, 1, 4..8) => copy_short_lines::<T, 4>(&band),
-                    (1, 1, 8..16) => copy_short_lines::<T, 8>(&band),
-                    (1, 1, 16..32) => copy_short_lines::<T, 16>(&band),
-                    (1, 1, 32..64) => copy_short_lines::<T, 32>(&band),
-                    (1, 1, 64..=128) => copy_short_lines::<T, 64>(&band),
-                    (1, 1, bytes) if streams && len >= 4096 => band
-                        .lines()
-                        .for_each(|line| stream::<V>(line.x.cast(), line.y.cast(), bytes)),
+                match (x.col_stride, y.col_stride, bytes) {
+                    (1, 1, 4..8) => copy_short_rows::<4>(from, to, rows, bytes),
+                    (1, 1, 8..16) => copy_short_rows::<8>(from, to, rows, bytes),
+                    (1, 1, 16..32) => copy_short_rows::<16>(from, to, rows, bytes),
+                    (1, 1, 32..64) => copy_short_rows::<32>(from, to, rows, bytes),
+                    (1, 1, 64..=128) => copy_short_rows::<64>(from, to, rows, bytes),
                     (1, 1, _) => {
-                        band.lines().for_each(|line| ptr::copy_nonoverlapping(line.x, line.y, len))
+                        let streams = streams && cols >= 4096;
+                        let copy = if streams { self.stream } else { ptr::copy_nonoverlapping };
+                        (0..rows).for_each(|row| copy(from.at(row, 0), to.at(row, 0), bytes));
                     }
-                    (0, 1, _) => band.lines().for_each(|line| {
-                        slice::from_raw_parts_mut(line.y.cast(), len)
-                            .fill(MaybeUninit::new(*line.x))
-                    }),
-                    _ => band.lines().for_each(|Line { x, y, .. }| {
-                        (0..len as isize)
-                            .for_each(|at| *y.offset(at * y_stride) = *x.offset(at * x_stride))
-                    }),
+                    _ => (self.strided)(x, y, rows, cols),
                 }
             }
         })
     }
 }
 
-/// Copies each line as its first and its last `BYTES`, which may overlap. A call of `memcpy` would cost more than that.
+/// # Safety
+/// As for a [`CopyCode`] on two matrices of `T`.
+unsafe fn copy_strided<T: Element>(from: &Strided<u8>, to: &Strided<u8>, rows: usize, cols: usize) {
+    let (from, to) = (from.cast::<T>(), to.cast::<T>());
+    // SAFETY: each row lies within both matrices, and is filled as a slice only if it is dense.
+    unsafe {
+        if (from.col_stride, to.col_stride) != (0, 1) {
+            return copy_elements(from, to, rows, cols);
+        }
+        for row in 0..rows {
+            let value = MaybeUninit::new(*from.at(row, 0));
+            slice::from_raw_parts_mut(to.at(row, 0).cast(), cols).fill(value);
+        }
+    }
+}
+
+/// Copies each row as its first and its last `BYTES`, which may overlap. A call of `memcpy` would cost more than that.
 ///
 /// # Safety
-/// The lines must be valid and dense, and have from `BYTES` to twice as many bytes.
-unsafe fn copy_short_lines<T, const BYTES: usize>(band: &Band<T>) {
-    let last = band.first.len * size_of::<T>() - BYTES;
-    for line in band.lines() {
-        for at in [0, last] {
-            // SAFETY: both moves end within the line, and x and y do not overlap.
+/// The rows must be valid for `bytes`, which are from `BYTES` to twice as many. Strides count bytes.
+unsafe fn copy_short_rows<const BYTES: usize>(
+    from: Strided<u8>,
+    to: Strided<u8>,
+    rows: usize,
+    bytes: usize,
+) {
+    for row in 0..rows {
+        for at in [0, bytes - BYTES] {
+            // SAFETY: both moves end within the row, and the matrices do not overlap.
             unsafe {
-                line.y
-                    .cast::<u8>()
-                    .add(at)
-                    .copy_from_nonoverlapping(line.x.cast::<u8>().add(at), BYTES)
+                to.at(row, 0).add(at).copy_from_nonoverlapping(from.at(row, 0).add(at), BYTES)
             };
         }
     }

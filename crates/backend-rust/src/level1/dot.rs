@@ -3,33 +3,48 @@
 use polyblas_backend::{Args, Dot, Element, Kernel, Result, Scalar};
 
 use super::lines::short_row;
-use super::{BYTES_PER_THREAD, FAR_BYTES, MAX_PARTS};
-use crate::cpu::Cpu;
+use super::{BYTES_PER_THREAD, FAR_BYTES, Level1, MAX_PARTS};
 use crate::pieces::Pieces;
-use crate::simd::{Vector, opaque};
+use crate::simd::{Vector, count_down, opaque};
 use crate::workers::Shared;
 
 /// The elements that are summed in the operands' own precision.
 const BLOCK: usize = 4096;
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Dot, T> for Cpu<V, T> {
-    fn run(&self, args: Args<'_, Dot, T>) -> Result<V::Scalar> {
+type DotCode<T, Sum> = unsafe fn(*const T, *const T, usize) -> Sum;
+
+/// For dense vectors: short ones, those in a cache, and those in memory.
+pub(super) struct DotKernels<T: Element> {
+    short: DotCode<T, T::Scalar>,
+    near: DotCode<T, f64>,
+    far: DotCode<T, f64>,
+}
+
+impl<T: Element> DotKernels<T> {
+    pub fn new<V: Vector<Scalar = T::Scalar>>() -> Self {
+        let far = if V::IS_NATIVE { long_dot::<V, T, 2> } else { long_dot::<V, T, 1> };
+        Self { short: short_dot::<V, T>, near: long_dot::<V, T, 1>, far }
+    }
+}
+
+impl<T: Element> Kernel<Dot, T> for Level1<T> {
+    fn run(&self, args: Args<'_, Dot, T>) -> Result<T::Scalar> {
         let (op, x, y) = (args.op(), args.x().host()?.as_ptr(), args.y().host()?.as_ptr());
         // SAFETY: the views are valid for their layouts, and holding `self` proves the instruction set.
         unsafe {
             match short_row::<T>(&(*op.x()).into(), &(*op.y()).into()) {
-                Some(len) => Ok(short_dot::<V, T>(x, y, len)),
+                Some(len) => Ok((self.dot.short)(x, y, len)),
                 None => self.dot_by_blocks(op, x, y),
             }
         }
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
+impl<T: Element> Level1<T> {
     /// # Safety
     /// x and y must be readable for the layouts of `op`.
     #[inline(never)]
-    unsafe fn dot_by_blocks(&self, op: &Dot, x: *const T, y: *const T) -> Result<V::Scalar> {
+    unsafe fn dot_by_blocks(&self, op: &Dot, x: *const T, y: *const T) -> Result<T::Scalar> {
         let (len, x_stride, y_stride) = (op.x().len(), op.x().stride(), op.y().stride());
         let most_parts = (len / (BYTES_PER_THREAD / size_of::<T>())).clamp(1, MAX_PARTS);
         let parts = Pieces::count(len, 1 << most_parts.ilog2(), 64);
@@ -53,15 +68,15 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                     (0..end).step_by(BLOCK).map(|start| start..end.min(start + BLOCK as isize));
                 *sums.add(part) = match (x_stride, y_stride) {
                     (1, 1) if len >= FAR_BYTES / size_of::<T>() => {
-                        long_dot::<V, T, 2>(x, y, range.len())
+                        (self.dot.far)(x, y, range.len())
                     }
-                    (1, 1) => long_dot::<V, T, 1>(x, y, range.len()),
+                    (1, 1) => (self.dot.near)(x, y, range.len()),
                     _ => blocks.map(|block| block.map(term).sum::<f64>()).sum(),
                 };
             }
             Ok(())
         })?;
-        Ok(V::Scalar::from_f64(sums[..parts.len()].iter().sum()))
+        Ok(T::Scalar::from_f64(sums[..parts.len()].iter().sum()))
     }
 }
 
@@ -113,9 +128,12 @@ unsafe fn long_dot<V: Vector, T: Element, const PARTS: usize>(
                 for (index, [x, y]) in parts.iter_mut().enumerate() {
                     (*x, *y) = (x.add(index * part_len), y.add(index * part_len));
                 }
-                for start in (0..part_len).step_by(BLOCK / PARTS) {
-                    let mut sums = [V::zero(); SUMS];
-                    for _ in 0..(part_len - start).min(BLOCK / PARTS) / run {
+                let mut left = part_len;
+                while left != 0 {
+                    let (mut sums, mut in_block) = ([V::zero(); SUMS], left.min(BLOCK / PARTS));
+                    left -= in_block;
+                    while in_block != 0 {
+                        in_block = count_down(in_block, run);
                         for (index, sum) in sums.iter_mut().enumerate() {
                             let ([x, y], at) = (parts[index % PARTS], index / PARTS * V::LANES);
                             *sum = V::load_as(x.add(at)).mul_add(V::load_as(y.add(at)), *sum);

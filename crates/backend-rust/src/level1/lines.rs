@@ -1,7 +1,5 @@
 //! Two matrices of one shape as lines of elements, for ops that may visit them in any order.
 
-use std::cmp::Reverse;
-
 use polyblas_backend::{MatLayout, Result};
 
 use super::BYTES_PER_THREAD;
@@ -12,40 +10,8 @@ use crate::workers::{Shared, Workers};
 /// The side of the squares in which a transpose proceeds: both fit the L2 cache, and their rows the TLB.
 const SQUARE: usize = 128;
 
-/// Receives a block of x, the same block of y, and their rows and columns.
-type VisitBlock<'a, X, T> = &'a (dyn Fn(Strided<X>, Strided<T>, usize, usize) + Sync);
-
-/// A piece of one line of x and y.
-pub(super) struct Line<T, X = T> {
-    pub len: usize,
-    pub x: *const X,
-    pub x_stride: isize,
-    pub y: *mut T,
-    pub y_stride: isize,
-}
-
-impl<T> Line<T> {
-    pub fn is_dense(&self) -> bool {
-        self.len == 1 || self.x_stride == 1 && self.y_stride == 1
-    }
-}
-
-/// Lines of one length, evenly spaced.
-pub(super) struct Band<T, X = T> {
-    pub first: Line<T, X>,
-    pub rows: Axis,
-}
-
-impl<T> Band<T> {
-    #[inline(always)]
-    pub fn lines(&self) -> impl Iterator<Item = Line<T>> {
-        (0..self.rows.len as isize).map(|row| Line {
-            x: self.first.x.wrapping_offset(row * self.rows.x_stride),
-            y: self.first.y.wrapping_offset(row * self.rows.y_stride),
-            ..self.first
-        })
-    }
-}
+/// Receives a block of x, the same block of y, and their rows and columns. Strides count elements.
+pub(super) type Visit<'a> = &'a (dyn Fn(&Strided<u8>, &Strided<u8>, usize, usize) + Sync);
 
 /// One axis of both matrices.
 #[derive(Clone, Copy)]
@@ -55,10 +21,28 @@ pub(super) struct Axis {
     pub y_stride: isize,
 }
 
+/// The address of a matrix, and the bytes of one of its elements.
+#[derive(Clone, Copy)]
+struct Start {
+    ptr: *mut u8,
+    size: usize,
+}
+
+impl Start {
+    fn of<T>(ptr: *const T) -> Self {
+        Self { ptr: ptr.cast_mut().cast(), size: size_of::<T>() }
+    }
+
+    fn advanced(self, steps: usize, stride: isize) -> Self {
+        let bytes = (steps as isize * stride).wrapping_mul(self.size as isize);
+        Self { ptr: self.ptr.wrapping_offset(bytes), ..self }
+    }
+}
+
 /// The same elements with y's shortest stride last and ascending, and with axes merged where both allow it.
-pub(super) struct Lines<T, X = T> {
-    pub x: *const X,
-    pub y: *mut T,
+pub(super) struct Lines {
+    x: Start,
+    y: Start,
     pub axes: [Axis; 3],
 }
 
@@ -74,21 +58,28 @@ pub(crate) fn short_row<T>(x: &MatLayout, y: &MatLayout) -> Option<usize> {
     dense_row(y).filter(|&len| x.col_stride() == 1 && len < 2 * BYTES_PER_THREAD / size_of::<T>())
 }
 
-impl<T, X> Lines<T, X> {
-    pub fn new(mut x: *const X, x_layout: &MatLayout, mut y: *mut T, y_layout: &MatLayout) -> Self {
+impl Lines {
+    #[inline]
+    pub fn new<X, Y>(x: *const X, x_layout: &MatLayout, y: *mut Y, y_layout: &MatLayout) -> Self {
+        Self::sorted(Start::of(x), x_layout, Start::of(y), y_layout)
+    }
+
+    fn sorted(mut x: Start, x_layout: &MatLayout, mut y: Start, y_layout: &MatLayout) -> Self {
         let mut sorted = [0, 1, 2].map(|axis| {
             let (len, x_stride, y_stride) =
                 (y_layout.shape()[axis], x_layout.strides()[axis], y_layout.strides()[axis]);
             if y_stride >= 0 {
                 return Axis { len, x_stride, y_stride };
             }
-            (x, y) = (
-                x.wrapping_offset((len - 1) as isize * x_stride),
-                y.wrapping_offset((len - 1) as isize * y_stride),
-            );
+            (x, y) = (x.advanced(len - 1, x_stride), y.advanced(len - 1, y_stride));
             Axis { len, x_stride: -x_stride, y_stride: -y_stride }
         });
-        sorted.sort_unstable_by_key(|axis| Reverse(axis.y_stride));
+        // The standard sort would take longer to compile than all the rest.
+        for at in [0, 1, 0] {
+            if sorted[at].y_stride < sorted[at + 1].y_stride {
+                sorted.swap(at, at + 1);
+            }
+        }
         let (mut axes, mut at) = ([Axis { len: 1, x_stride: 1, y_stride: 1 }; 3], 2);
         for outer in sorted.into_iter().rev().filter(|axis| axis.len > 1) {
             let inner = axes[at];
@@ -110,14 +101,25 @@ impl<T, X> Lines<T, X> {
         self.axes.iter().map(|axis| axis.len).product()
     }
 
-    /// The addresses of an element in x and y.
-    pub fn at(&self, index: [usize; 3]) -> (*const X, *mut T) {
-        index.iter().zip(&self.axes).fold((self.x, self.y), |(x, y), (&at, axis)| {
-            (
-                x.wrapping_offset(at as isize * axis.x_stride),
-                y.wrapping_offset(at as isize * axis.y_stride),
-            )
-        })
+    /// The bytes of y.
+    pub fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.y.size)
+    }
+
+    pub fn threads(&self, workers: &Workers) -> usize {
+        workers.threads_for(self.bytes(), BYTES_PER_THREAD)
+    }
+
+    /// The last two axes of x and of y, from an element on.
+    pub fn from(&self, index: [usize; 3]) -> [Strided<u8>; 2] {
+        let (mut x, mut y, [_, rows, cols]) = (self.x, self.y, self.axes);
+        for (at, axis) in index.into_iter().zip(&self.axes) {
+            (x, y) = (x.advanced(at, axis.x_stride), y.advanced(at, axis.y_stride));
+        }
+        [
+            Strided { ptr: x.ptr, row_stride: rows.x_stride, col_stride: cols.x_stride },
+            Strided { ptr: y.ptr, row_stride: rows.y_stride, col_stride: cols.y_stride },
+        ]
     }
 
     /// Whether x is dense along another axis than y's last. If so, that becomes the middle one.
@@ -129,31 +131,26 @@ impl<T, X> Lines<T, X> {
     }
 
     /// Calls `visit` on squares of the last two axes that hold each element once, on several threads if that pays.
-    pub fn for_each_square(&self, workers: &Workers, visit: VisitBlock<'_, X, T>) -> Result<()> {
-        let [matrices, rows, cols] = self.axes;
+    pub fn for_each_square(&self, workers: &Workers, visit: Visit<'_>) -> Result<()> {
+        let ([matrices, rows, cols], threads) = (self.axes, self.threads(workers));
         let (bands, columns) =
             (Pieces::at_most(rows.len, SQUARE, 16), Pieces::at_most(cols.len, SQUARE, 16));
-        let threads = workers.threads_for(self.count(), BYTES_PER_THREAD / size_of::<T>());
         let (squares, lines) = (bands.len() * columns.len(), Shared(self));
         let tasks = Pieces::count(matrices.len * squares, 4 * threads, 1);
         workers.run(threads, tasks.len(), |task| {
             for square in tasks.get(task) {
                 let band = bands.get(square % squares / columns.len());
                 let column = columns.get(square % columns.len());
-                let (x, y) = lines.get().at([square / squares, band.start, column.start]);
-                let ptr = x.cast_mut();
-                let from = Strided { ptr, row_stride: rows.x_stride, col_stride: cols.x_stride };
-                let to = Strided { ptr: y, row_stride: rows.y_stride, col_stride: cols.y_stride };
-                visit(from, to, band.len(), column.len());
+                let [x, y] = lines.get().from([square / squares, band.start, column.start]);
+                visit(&x, &y, band.len(), column.len());
             }
             Ok(())
         })
     }
 
-    /// Calls `visit` on bands that hold each element once, on several threads if that pays.
-    pub fn for_each(&self, workers: &Workers, visit: &(dyn Fn(Band<T, X>) + Sync)) -> Result<()> {
-        let (count, [_, middle, inner]) = (self.count(), self.axes);
-        let threads = workers.threads_for(count, BYTES_PER_THREAD / size_of::<T>());
+    /// The same on bands of whole lines, and pieces of one line.
+    pub fn for_each_band(&self, workers: &Workers, visit: Visit<'_>) -> Result<()> {
+        let (count, threads, [_, middle, inner]) = (self.count(), self.threads(workers), self.axes);
         let tasks_per_thread = (count / threads / (1 << 18)).clamp(1, 8);
         let (tasks, lines) = (
             Pieces::count(count, if threads > 1 { threads * tasks_per_thread } else { 1 }, 64),
@@ -164,13 +161,12 @@ impl<T, X> Lines<T, X> {
             let (line, mut first) = (range.start / inner.len, range.start % inner.len);
             let (mut matrix, mut row) = (line / middle.len, line % middle.len);
             while !range.is_empty() {
-                let ((x, y), len) =
-                    (lines.get().at([matrix, row, first]), range.len().min(inner.len - first));
+                let ([x, y], len) =
+                    (lines.get().from([matrix, row, first]), range.len().min(inner.len - first));
                 let whole_lines = if len == inner.len { range.len() / len } else { 1 };
-                let rows = Axis { len: whole_lines.min(middle.len - row), ..middle };
-                let line = Line { len, x, x_stride: inner.x_stride, y, y_stride: inner.y_stride };
-                visit(Band { first: line, rows });
-                (range.start, first, row) = (range.start + rows.len * len, 0, row + rows.len);
+                let rows = whole_lines.min(middle.len - row);
+                visit(&x, &y, rows, len);
+                (range.start, first, row) = (range.start + rows * len, 0, row + rows);
                 if row == middle.len {
                     (matrix, row) = (matrix + 1, 0);
                 }

@@ -2,84 +2,81 @@
 
 use polyblas_backend::{Args, Axpy, Element, Kernel, MatLayout, Result, Scal};
 
-use super::lines::{Band, Line, Lines, short_row};
-use super::{CACHE_LINE, FAR_BYTES, STREAMS};
-use crate::cpu::Cpu;
-use crate::simd::{Vector, opaque, prefetch};
+use super::lines::{Lines, short_row};
+use super::{CACHE_LINE, FAR_BYTES, Level1, STREAMS};
+use crate::simd::{Vector, count_down, is_half, opaque, opaque_offset, prefetch};
+use crate::workers::Workers;
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Scal, T> for Cpu<V, T> {
+type MapCode<Scalar, T, Done> = unsafe fn(Scalar, *const T, *mut T, usize) -> Done;
+
+/// `y = alpha·x + y` if it `adds`. Otherwise `y = alpha·x`, where x is y.
+pub(super) struct MapKernels<T: Element> {
+    adds: bool,
+    dense: MapCode<T::Scalar, T, ()>,
+    streams: Option<MapCode<T::Scalar, T, usize>>,
+}
+
+impl<T: Element> Kernel<Scal, T> for Level1<T> {
     fn run(&self, mut args: Args<'_, Scal, T>) -> Result<()> {
         let (alpha, layout, x) = (args.alpha(), args.op().x(), args.x().host()?.as_mut_ptr());
-        // SAFETY: the view is valid for its layout.
-        unsafe { self.map::<false>(alpha, x, layout, x, layout) }
+        // SAFETY: holding `self` proves the instruction set, and the view is valid for its layout.
+        unsafe { self.scal.run(alpha, (x, layout), (x, layout), &self.workers) }
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<Axpy, T> for Cpu<V, T> {
+impl<T: Element> Kernel<Axpy, T> for Level1<T> {
     fn run(&self, mut args: Args<'_, Axpy, T>) -> Result<()> {
         let (op, alpha, x, y) =
             (args.op(), args.alpha(), args.x().host()?.as_ptr(), args.y().host()?.as_mut_ptr());
-        // SAFETY: the views are valid for their layouts.
-        unsafe { self.map::<true>(alpha, x, op.x(), y, op.y()) }
+        // SAFETY: holding `self` proves the instruction set, and the views are valid for their layouts.
+        unsafe { self.axpy.run(alpha, (x, op.x()), (y, op.y()), &self.workers) }
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
-    /// `y = alpha·x + y` if `ADDS`. Otherwise `y = alpha·x`, where x is y.
-    ///
-    /// # Safety
-    /// x must be readable and y writable for their layouts, which have one shape.
-    #[inline(always)]
-    unsafe fn map<const ADDS: bool>(
-        &self,
-        alpha: V::Scalar,
-        x: *const T,
-        x_layout: &MatLayout,
-        y: *mut T,
-        y_layout: &MatLayout,
-    ) -> Result<()> {
-        // SAFETY: a short row is dense in both layouts, and holding `self` proves the instruction set.
-        unsafe {
-            match short_row::<T>(x_layout, y_layout) {
-                Some(len) => map_dense::<V, T, ADDS>(alpha, x, y, len),
-                None => return self.map_lines::<ADDS>(alpha, x, x_layout, y, y_layout),
-            }
+impl<T: Element> MapKernels<T> {
+    pub fn new<V: Vector<Scalar = T::Scalar>, const ADDS: bool>() -> Self {
+        Self {
+            adds: ADDS,
+            dense: map_dense::<V, T, ADDS>,
+            streams: if V::IS_NATIVE { Some(map_streams::<V, T, ADDS>) } else { None },
         }
-        Ok(())
     }
 
     /// # Safety
-    /// As for [`Self::map`].
+    /// The CPU must be able to run the kernels. x must be readable and y writable for their layouts, which have one shape.
     #[inline(never)]
-    unsafe fn map_lines<const ADDS: bool>(
+    unsafe fn run(
         &self,
-        alpha: V::Scalar,
-        x: *const T,
-        x_layout: &MatLayout,
-        y: *mut T,
-        y_layout: &MatLayout,
+        alpha: T::Scalar,
+        (x, x_layout): (*const T, &MatLayout),
+        (y, y_layout): (*mut T, &MatLayout),
+        workers: &Workers,
     ) -> Result<()> {
+        if let Some(len) = short_row::<T>(x_layout, y_layout) {
+            // SAFETY: a short row is dense in both layouts.
+            unsafe { (self.dense)(alpha, x, y, len) };
+            return Ok(());
+        }
         let lines = Lines::new(x, x_layout, y, y_layout);
-        let streams = lines.count() >= FAR_BYTES / size_of::<T>();
-        let map_line = |line: Line<T>| {
-            // SAFETY: the line lies within x and y, and no other task has its elements.
-            unsafe {
-                if line.is_dense() {
-                    let Line { x, y, len, .. } = line;
-                    let done =
-                        if streams { map_streams::<V, T, ADDS>(alpha, x, y, len) } else { 0 };
-                    return map_dense::<V, T, ADDS>(alpha, x.add(done), y.add(done), len - done);
-                }
-                for at in 0..line.len as isize {
-                    let (scaled, y) = (
-                        alpha * (*line.x.offset(at * line.x_stride)).widen(),
-                        line.y.offset(at * line.y_stride),
-                    );
-                    *y = T::narrow(if ADDS { scaled + (*y).widen() } else { scaled });
+        let streams = self.streams.filter(|_| lines.bytes() >= FAR_BYTES);
+        lines.for_each_band(workers, &|x, y, rows, len| {
+            let (x, y) = (x.cast::<T>(), y.cast::<T>());
+            for row in 0..rows {
+                // SAFETY: the row lies within x and y, and no other task has its elements.
+                unsafe {
+                    if len == 1 || x.col_stride == 1 && y.col_stride == 1 {
+                        let (x, y) = (x.at(row, 0), y.at(row, 0));
+                        let done = streams.map_or(0, |streams| streams(alpha, x, y, len));
+                        (self.dense)(alpha, x.add(done), y.add(done), len - done);
+                        continue;
+                    }
+                    for col in 0..len {
+                        let (scaled, y) = (alpha * (*x.at(row, col)).widen(), y.at(row, col));
+                        *y = T::narrow(if self.adds { scaled + (*y).widen() } else { scaled });
+                    }
                 }
             }
-        };
-        lines.for_each(&self.workers, &|band: Band<T>| band.lines().for_each(map_line))
+        })
     }
 }
 
@@ -127,7 +124,8 @@ pub(crate) unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
                     mapped!(alpha, x, y, 0, load_first_as, store_first_as, head);
                     advance!(head);
                 }
-                while left >= run {
+                // The portable path converts halves out of line, which leaves nothing to unroll for.
+                while const { V::IS_NATIVE || !is_half::<T>() } && left >= run {
                     for vector in 0..UNROLL {
                         mapped!(alpha, x, y, vector * V::LANES, load_as, store_as);
                     }
@@ -138,7 +136,7 @@ pub(crate) unsafe fn map_dense<V: Vector, T: Element, const ADDS: bool>(
                 }
                 while left >= V::LANES {
                     mapped!(alpha, x, y, 0, load_as, store_as);
-                    advance!(V::LANES);
+                    advance!(opaque_offset(V::LANES as isize) as usize);
                 }
                 if left > 0 {
                     mapped!(alpha, x, y, 0, load_first_as, store_first_as, left);
@@ -174,10 +172,10 @@ unsafe fn map_streams<V: Vector, T: Element, const ADDS: bool>(
             #[inline(always)]
             move || {
                 let alpha = V::splat(alpha);
-                for at in (head..head + gap).step_by(line) {
+                let (mut x, mut y, mut left) = (x.add(head), y.cast_const().add(head), gap);
+                while left != 0 {
                     for stream in 0..STREAMS {
-                        let (x, y) =
-                            (x.add(stream * gap + at), y.cast_const().add(stream * gap + at));
+                        let (x, y) = (x.add(stream * gap), y.add(stream * gap));
                         prefetch(y.wrapping_byte_add(PREFETCH_DISTANCE));
                         if ADDS {
                             prefetch(x.wrapping_byte_add(PREFETCH_DISTANCE));
@@ -186,6 +184,7 @@ unsafe fn map_streams<V: Vector, T: Element, const ADDS: bool>(
                             mapped!(alpha, x, y, vector * V::LANES, load_as, store_as);
                         }
                     }
+                    (x, y, left) = (x.add(line), y.add(line), count_down(left, line));
                 }
             },
         );

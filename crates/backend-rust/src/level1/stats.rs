@@ -9,9 +9,8 @@ use polyblas_backend::{
 };
 
 use super::lines::{Lines, dense_row};
-use super::{BYTES_PER_THREAD, FAR_BYTES, MAX_PARTS, STREAMS};
-use crate::block::{Strided, copy_block};
-use crate::cpu::Cpu;
+use super::{FAR_BYTES, Level1, MAX_PARTS, STREAMS};
+use crate::block::{CopyCode, Strided, untyped_copy};
 use crate::pieces::Pieces;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector, opaque, prefetch_l2};
@@ -20,12 +19,32 @@ use crate::workers::Shared;
 /// The elements that are summed in the operand's own precision. A second look at them hits the L1 or L2 cache.
 const BLOCK: usize = 8192;
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<StatsOp, T> for Cpu<V, T> {
+/// [`sums_around`] on one instruction set.
+type SumsCode<T, Scalar> = unsafe fn(Scalar, Scalar, &[T], usize) -> Sums;
+
+pub(super) struct StatsKernels<T: Element> {
+    in_place: SumsCode<T, T::Scalar>,
+    /// For a block that is not dense, and then for its copy.
+    widen: CopyCode,
+    widened: SumsCode<T::Scalar, T::Scalar>,
+}
+
+impl<T: Element> StatsKernels<T> {
+    pub fn new<V: Vector<Scalar = T::Scalar>>() -> Self {
+        Self {
+            in_place: sums_around::<V, T>,
+            widen: untyped_copy::<V, T, T::Scalar>,
+            widened: sums_around::<V, T::Scalar>,
+        }
+    }
+}
+
+impl<T: Element> Kernel<StatsOp, T> for Level1<T> {
     fn run(&self, args: Args<'_, StatsOp, T>) -> Result<Stats> {
         let (layout, x) = (args.op().x(), args.x().host()?);
         if let Some(len @ ..=BLOCK) = dense_row(layout) {
             // SAFETY: the view holds these elements, and holding `self` proves the instruction set.
-            return Ok(unsafe { block_stats::<V, T>(x.as_ptr(), len, 0) });
+            return Ok(unsafe { block_stats(self.stats.in_place, x.as_ptr(), len, 0) });
         }
         // SAFETY: the view is valid for its layout.
         let mut stats = unsafe {
@@ -41,10 +60,10 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Kernel<StatsOp, T> for Cpu<V, T>
     }
 }
 
-impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
+impl<T: Element> Level1<T> {
     /// # Safety
     /// The x of `lines` must be readable.
-    unsafe fn stats_of(&self, lines: &Lines<T>) -> Result<Stats> {
+    unsafe fn stats_of(&self, lines: &Lines) -> Result<Stats> {
         let [matrices, rows, cols] = lines.axes;
         // A block is a piece of one long line, or several short ones.
         let (bands, columns) =
@@ -52,11 +71,8 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
         let (per_matrix, results) =
             (bands.len() * columns.len(), [const { OnceLock::new() }; MAX_PARTS]);
         let parts = Pieces::count(matrices.len * per_matrix, MAX_PARTS, 1);
-        let lead = if lines.count() >= FAR_BYTES / size_of::<T>() { BLOCK } else { 0 };
-        let (threads, lines) = (
-            self.workers.threads_for(lines.count(), BYTES_PER_THREAD / size_of::<T>()),
-            Shared(lines),
-        );
+        let lead = if lines.bytes() >= FAR_BYTES { BLOCK } else { 0 };
+        let (threads, lines) = (lines.threads(&self.workers), Shared(lines));
         self.workers.run(threads, parts.len(), |part| {
             let mut stats = Stats::default();
             for block in parts.get(part) {
@@ -64,21 +80,16 @@ impl<V: Vector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
                     bands.get(block % per_matrix / columns.len()),
                     columns.get(block % columns.len()),
                 );
-                let (x, _) = lines.get().at([block / per_matrix, band.start, column.start]);
+                let [x, _] = lines.get().from([block / per_matrix, band.start, column.start]);
                 // SAFETY: the block lies within x, and the scratch fits it.
                 stats = stats.followed_by(unsafe {
                     if band.len() == 1 && cols.x_stride == 1 {
-                        block_stats::<V, T>(x, column.len(), lead)
+                        block_stats(self.stats.in_place, x.ptr.cast::<T>(), column.len(), lead)
                     } else {
-                        let mut scratch = Scratch::<V::Scalar>::new(BLOCK)?;
-                        let from = Strided {
-                            ptr: x.cast_mut(),
-                            row_stride: rows.x_stride,
-                            col_stride: cols.x_stride,
-                        };
+                        let mut scratch = Scratch::<T::Scalar>::new(BLOCK)?;
                         let dense = Strided::row_major(scratch.as_mut_ptr(), column.len());
-                        copy_block::<V, T, V::Scalar>(&from, &dense, band.len(), column.len());
-                        block_stats::<V, V::Scalar>(dense.ptr, band.len() * column.len(), 0)
+                        (self.stats.widen)(&x, &dense.cast(), band.len(), column.len());
+                        block_stats(self.stats.widened, dense.ptr, band.len() * column.len(), 0)
                     }
                 });
             }
@@ -104,26 +115,27 @@ struct Sums {
 /// It prefetches `lead` elements ahead.
 ///
 /// # Safety
-/// The CPU must have `V`, and x must be readable for `len` elements, at least one.
-unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(
+/// The CPU must be able to run `sums_around`, and x must be readable for `len` elements, at least one.
+unsafe fn block_stats<T: Element>(
+    sums_around: SumsCode<T, T::Scalar>,
     x: *const T,
     len: usize,
     lead: usize,
 ) -> Stats {
     // SAFETY: x is readable for `len` elements, and nothing writes an input.
     let values = unsafe { std::slice::from_raw_parts(x, len) };
-    let smallest_range = (V::Scalar::min_positive_value().sqrt() / V::Scalar::epsilon()).into();
+    let smallest_range = (T::Scalar::min_positive_value().sqrt() / T::Scalar::epsilon()).into();
     let first = values[0].widen();
     // A guess from a few values, which the first pass checks.
     let sample =
         values.iter().take(4).fold(0.0, |most, value| value.widen().abs().into().max(most));
-    let mut scale = if sample > 0.0 { scale_for(sample) } else { V::Scalar::one() };
+    let mut scale = if sample > 0.0 { scale_for(sample) } else { T::Scalar::one() };
     let (mut pivot, share) = (first * scale, 1.0 / len as f64);
     let (mut is_scaled, mut is_centred) = (false, false);
     loop {
-        // SAFETY: the CPU has `V`, as this function requires.
+        // SAFETY: the CPU can run it, and `values` is not empty.
         let Sums { min, max, distances, squares } =
-            unsafe { sums_around::<V, T>(pivot, scale, values, lead) };
+            unsafe { sums_around(pivot, scale, values, lead) };
         if !squares.is_finite() || max != min && (max - min) * scale.into() < smallest_range {
             if is_scaled || !(min.is_finite() && max.is_finite()) {
                 break;
@@ -139,7 +151,7 @@ unsafe fn block_stats<V: Vector, T: Element<Scalar = V::Scalar>>(
             let (deviation, unit) = (variance.max(0.0).sqrt(), 1.0 / scale.into());
             return FiniteStats::new(len, min, max, mean * unit, deviation * unit).into();
         }
-        (pivot, is_centred) = (V::Scalar::from_f64(mean), true);
+        (pivot, is_centred) = (T::Scalar::from_f64(mean), true);
     }
     careful_stats(values)
 }

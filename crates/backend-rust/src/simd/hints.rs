@@ -74,3 +74,9 @@ fn prefetch_into<T, const LEVEL: u8>(address: *const T) {
         }
     }
 }
+
+/// `count - step`, in a way that keeps the compiler from unrolling the loop further, for no gain.
+#[inline(always)]
+pub(crate) fn count_down(count: usize, step: usize) -> usize {
+    (opaque_offset(count as isize) as usize).wrapping_sub(step)
+}

@@ -21,7 +21,9 @@ pub(crate) mod portable;
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Element, Scalar, bf16, f16};
 
-pub(crate) use self::hints::{finish_streaming, opaque, opaque_offset, prefetch, prefetch_l2};
+pub(crate) use self::hints::{
+    count_down, finish_streaming, opaque, opaque_offset, prefetch, prefetch_l2,
+};
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;

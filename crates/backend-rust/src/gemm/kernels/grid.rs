@@ -7,11 +7,11 @@
 
 use super::factors::{Factors, ScalarOf};
 use super::tile::{
-    ADJACENT, Column, Edge, GROUP_COLS, Scaling, Tile, count_down, is_wide, row_offsets, row_starts,
+    ADJACENT, Column, Edge, GROUP_COLS, Scaling, Tile, is_wide, row_offsets, row_starts,
 };
 use super::{CACHE_LINE, Lookahead};
 use crate::block::Strided;
-use crate::simd::{Vector, opaque, opaque_offset, prefetch};
+use crate::simd::{Vector, count_down, opaque, opaque_offset, prefetch};
 
 /// The fewest steps of k between two calls of [`Lookahead::step`].
 pub(super) const fn lookahead_every<V: Vector>() -> usize {

@@ -11,7 +11,7 @@ use super::grid::{COLUMNS, Grid, PACKING, PANEL, STRIDED, UNROLLED, Walk, lookah
 use super::small::cached_tiles;
 use super::tile::{MASKED, OVERLAPPED, WHOLE, is_wide};
 use super::{Lookahead, Operands};
-use crate::block::{Strided, copy_block};
+use crate::block::{CopyCode, untyped_copy};
 use crate::simd::bf16_pairs::Bf16Pairs;
 use crate::simd::{Vector, is_half};
 
@@ -23,7 +23,6 @@ pub(super) const MOST_ROWS: usize = 8;
 
 pub(super) type TileCode = unsafe fn(&Grid, &mut Lookahead);
 pub(super) type ThinCode = unsafe fn(&Operands);
-pub(super) type CopyCode = unsafe fn(&Strided<u8>, &Strided<u8>, usize, usize);
 
 /// A kernel, and the columns of its tile.
 #[derive(Clone, Copy)]
@@ -144,18 +143,11 @@ impl Readers {
 
 impl Format {
     const fn new<V: Vector, E: Element>(readers: Readers) -> Self {
-        /// # Safety
-        /// As for [`copy_block`], on matrices of these types.
-        unsafe fn copy<V: Vector, From: Element, To: Element>(
-            from: &Strided<u8>,
-            to: &Strided<u8>,
-            rows: usize,
-            cols: usize,
-        ) {
-            // SAFETY: the casts are to the types that the matrices hold.
-            unsafe { copy_block::<V, From, To>(&from.cast(), &to.cast(), rows, cols) }
+        Self {
+            load: untyped_copy::<V, E, V::Scalar>,
+            store: untyped_copy::<V, V::Scalar, E>,
+            readers,
         }
-        Self { load: copy::<V, E, V::Scalar>, store: copy::<V, V::Scalar, E>, readers }
     }
 
     const fn widened<V: Vector, E: Element>() -> Self {

@@ -10,7 +10,7 @@ use polyblas_backend::Scalar;
 use super::CACHE_LINE;
 use super::factors::Factors;
 use crate::block::Strided;
-use crate::simd::{Vector, opaque, opaque_offset, prefetch};
+use crate::simd::{Vector, count_down, opaque, opaque_offset, prefetch};
 
 /// The columns of B that are always adjacent. A tile that is wider finds the next ones `group_stride` further on.
 pub(in crate::gemm) const GROUP_COLS: usize = 16;
@@ -32,12 +32,6 @@ pub(super) fn row_offsets<const ROWS: usize>(stride: isize) -> [isize; ROWS] {
         offsets[row] = opaque_offset(offsets[row - 1].wrapping_add(stride));
     }
     offsets
-}
-
-/// `count - step`, in a way that keeps the compiler from unrolling the loop further, for no gain.
-#[inline(always)]
-pub(super) fn count_down(count: usize, step: usize) -> usize {
-    (opaque_offset(count as isize) as usize).wrapping_sub(step)
 }
 
 /// Whether it has the registers for tiles of four vectors, not two.
