@@ -2,16 +2,19 @@
 
 usage: worker.py LIBRARY THREADS ARENA
 
-Results go straight into the arena, so neither library pays for allocating them.
+Where a library has the call for it, results go straight into the arena, so it does not pay for allocating them.
 """
 
 import json
 import math
+import mmap
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,19 +32,29 @@ class Pool:
     stride: list[int]
     pad: list[int]
     ceil: bool
+    adaptive: bool
     source: Any
     result: Any
     indices: Any
 
 
-def read_pool(case: dict[str, Any], regions: list[dict[str, int]], arena: Any) -> Pool:
-    def tensor(region: dict[str, int], dtype: type, shape: list[int]) -> Any:
-        data = arena[region["start"] : region["end"]].view(dtype)
-        n, c, h, w = shape
-        if not data.size:
-            return np.empty(0, dtype)
-        return data.reshape(n, h, w, c).transpose(0, 3, 1, 2) if case["channels_last"] else data.reshape(shape)
+def tensor(case: dict[str, Any], data: Any, shape: list[int], dtype: type = np.float32) -> Any:
+    """An operand's bytes, indexed N, C, H, W."""
+    n, c, h, w = shape
+    if not data.size:
+        return np.empty(0, dtype)
+    data = data.view(dtype)
+    return data.reshape(n, h, w, c).transpose(0, 3, 1, 2) if case["channels_last"] else data.reshape(shape)
 
+
+def read_conv(case: dict[str, Any], operands: list[Any]) -> list[Any]:
+    """x, w and y."""
+    weights = [case["output"][1], case["input"][1] // case["groups"], case["kernel"], case["kernel"]]
+    shapes = [case["input"], weights, case["output"]]
+    return [tensor(case, data, shape) for data, shape in zip(operands[:3], shapes, strict=True)]
+
+
+def read_pool(case: dict[str, Any], operands: list[Any]) -> Pool:
     x, y = case["input"], case["output"]
     source, result = (y, x) if case["pass"] == "backward" else (x, y)
     return Pool(
@@ -51,26 +64,77 @@ def read_pool(case: dict[str, Any], regions: list[dict[str, int]], arena: Any) -
         stride=[case["stride"]] * 2,
         pad=[case["pad"]] * 2,
         ceil=case["ceil"],
-        source=tensor(regions[0], np.float32, source),
-        result=tensor(regions[2], np.float32, result),
-        indices=tensor(regions[3], np.int64, y),
+        adaptive=case["adaptive"],
+        source=tensor(case, operands[0], source),
+        result=tensor(case, operands[2], result),
+        indices=tensor(case, operands[3], y, np.int64),
     )
 
 
-def torch_gemm(case: dict[str, Any], regions: list[dict[str, int]], arena: Any) -> Call:
+def kept(call: Call, result: Any) -> Call:
+    """For a call that allocates its result: copies one out, to be checked."""
+    result.copy_(call())
+    return call
+
+
+def torch_gemm(case: dict[str, Any], operands: list[Any]) -> Call:
     import torch
 
-    def matrix(region: dict[str, int], rows: int, columns: int, transposed: bool) -> Any:
-        data = torch.from_numpy(arena[region["start"] : region["end"]].view(np.int16)).view(torch.bfloat16)
+    def matrix(operand: Any, rows: int, columns: int, transposed: bool) -> Any:
+        data = torch.from_numpy(operand.view(np.int16)).view(torch.bfloat16)
         return data.view(columns, rows).t() if transposed else data.view(rows, columns)
 
     m, n, k = case["m"], case["n"], case["k"]
-    a = matrix(regions[0], m, k, case["a_transposed"])
-    b = matrix(regions[1], k, n, case["b_transposed"])
-    c = matrix(regions[2], m, n, False)
+    a = matrix(operands[0], m, k, case["a_transposed"])
+    b = matrix(operands[1], k, n, case["b_transposed"])
+    c = matrix(operands[2], m, n, False)
     if case["accumulate"]:
         return lambda: c.addmm_(a, b)
     return lambda: torch.mm(a, b, out=c)
+
+
+def torch_conv(case: dict[str, Any], operands: list[Any]) -> Call:
+    import torch
+
+    x, w, y = map(torch.from_numpy, read_conv(case, operands))
+    pad, stride, dilation = ([case[key]] * 2 for key in ("pad", "stride", "dilation"))
+    groups = case["groups"]
+    if not case["packed"]:
+        return kept(lambda: torch.conv2d(x, w, None, stride, pad, dilation, groups), y)
+    # What torch.compile makes of a frozen model.
+    packed = torch.ops.mkldnn._reorder_convolution_weight(w, pad, stride, dilation, groups, case["input"])
+    conv = torch.ops.mkldnn._convolution_pointwise.default
+    return kept(lambda: conv(x, packed, None, pad, stride, dilation, groups, "none", [], ""), y)
+
+
+def torch_activate(case: dict[str, Any], operands: list[Any]) -> Call:
+    import torch
+
+    x, y = (torch.from_numpy(operands[place].view(np.float32)) for place in (0, 2))
+    return {
+        "relu": lambda: torch.clamp_min(x, 0, out=y),
+        "gelu": lambda: torch._C._nn.gelu(x, out=y),
+        "gelu_tanh": lambda: torch._C._nn.gelu(x, approximate="tanh", out=y),
+        "silu": lambda: torch._C._nn.silu(x, out=y),
+    }[case["activation"]]
+
+
+def torch_adaptive_pool(pool: Pool) -> Call:
+    import torch
+
+    source, result, indices = map(torch.from_numpy, (pool.source, pool.result, pool.indices))
+    if pool.direction == "backward":
+        x = torch.empty_like(result)  # Only its shape and layout are read.
+        if pool.kind == "max":
+            backward = torch.ops.aten.adaptive_max_pool2d_backward.grad_input
+            return lambda: backward(source, x, indices, grad_input=result)
+        backward = torch.ops.aten._adaptive_avg_pool2d_backward.default
+        return kept(lambda: backward(source, x), result)
+    plane = result.shape[2:]
+    if pool.kind != "max":
+        return kept(lambda: torch._C._nn.adaptive_avg_pool2d(source, plane), result)
+    indices = torch.empty_like(result, dtype=torch.int64)
+    return lambda: torch._C._nn.adaptive_max_pool2d(source, plane, out=(result, indices))
 
 
 def torch_pool(pool: Pool) -> Call:
@@ -95,30 +159,92 @@ def torch_pool(pool: Pool) -> Call:
     return lambda: torch._C._nn.max_pool2d_with_indices(source, *maximum, out=(result, indices))
 
 
-def onnxruntime_pool(pool: Pool, threads: int, blocked: bool) -> Call:
-    import onnxruntime as ort
-    from onnx import TensorProto, helper
+@dataclass
+class OnnxRuntime:
+    threads: int
+    blocked: bool
 
-    attributes = {"kernel_shape": pool.kernel, "strides": pool.stride, "pads": pool.pad * 2, "ceil_mode": pool.ceil}
-    if pool.kind != "max":
-        attributes["count_include_pad"] = pool.kind == "avg_include_pad"
-    node = helper.make_node("MaxPool" if pool.kind == "max" else "AveragePool", ["x"], ["y"], **attributes)
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, pool.source.shape)
-    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, pool.result.shape)
-    graph = helper.make_graph([node], "pool", [x], [y])
-    # The newest operator set in which both ops run on its vectorised kernels.
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    def bind(self, node: Any, constants: list[Any], x: Any, y: Any, optimised_file: str = "") -> Call:
+        """Runs a graph of one node, from the array x into the array y."""
+        import onnxruntime as ort
+        from onnx import TensorProto, helper
 
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    levels = ort.GraphOptimizationLevel
-    # The highest level reorders channels into blocks, pools, and reorders back.
-    options.graph_optimization_level = levels.ORT_ENABLE_ALL if blocked else levels.ORT_ENABLE_EXTENDED
-    model_run = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    binding = model_run.io_binding()
-    binding.bind_input("x", "cpu", 0, np.float32, pool.source.shape, pool.source.ctypes.data)
-    binding.bind_output("y", "cpu", 0, np.float32, pool.result.shape, pool.result.ctypes.data)
-    return lambda: model_run.run_with_iobinding(binding)
+        source = helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, x.shape)
+        result = helper.make_tensor_value_info(node.output[0], TensorProto.FLOAT, y.shape)
+        graph = helper.make_graph([node], "layer", [source], [result], constants)
+        # 18 is the newest operator set in which pooling runs on its vectorised kernels.
+        operator_set = helper.make_opsetid(node.domain, 1 if node.domain else 18)
+        model = helper.make_model(graph, opset_imports=[operator_set], ir_version=8)
+
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.optimized_model_filepath = optimised_file
+        options.log_severity_level = 3  # It warns that a saved graph suits only this CPU.
+        levels = ort.GraphOptimizationLevel
+        # The highest level reorders channels into blocks, runs the op, and reorders back.
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL if self.blocked else levels.ORT_ENABLE_EXTENDED
+        model_run = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        binding = model_run.io_binding()
+        binding.bind_input(source.name, "cpu", 0, np.float32, x.shape, x.ctypes.data)
+        binding.bind_output(result.name, "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        # The binding holds only the arrays' addresses.
+        return lambda: (model_run.run_with_iobinding(binding), x, y)
+
+    def pool(self, pool: Pool) -> Call:
+        from onnx import helper
+
+        attributes = {"kernel_shape": pool.kernel, "strides": pool.stride, "pads": pool.pad * 2, "ceil_mode": pool.ceil}
+        if pool.kind != "max":
+            attributes["count_include_pad"] = pool.kind == "avg_include_pad"
+        node = helper.make_node("MaxPool" if pool.kind == "max" else "AveragePool", ["x"], ["y"], **attributes)
+        return self.bind(node, [], pool.source, pool.result)
+
+    def conv(self, case: dict[str, Any], operands: list[Any]) -> Call:
+        import onnx
+
+        x, w, y = read_conv(case, operands)
+        window = {"strides": [case["stride"]] * 2, "pads": [case["pad"]] * 4, "dilations": [case["dilation"]] * 2}
+        node = onnx.helper.make_node("Conv", ["x", "w"], ["y"], group=case["groups"], **window)
+        weights = [onnx.numpy_helper.from_array(w, "w")]
+        if not case["own_layout"]:
+            return self.bind(node, weights, x, y)
+        # Inside a network only the convolution is left of the optimised graph, so its nodes are run apart.
+        data = aligned(x.shape)
+        data[...] = x
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            self.bind(node, weights, data, aligned(y.shape), file.name)
+            graph = onnx.load(file.name).graph
+        constants = {constant.name: constant for constant in graph.initializer}
+        for step in graph.node:
+            if step.op_type == "Conv":
+                # Its blocks round the filters up.
+                result = aligned((y.shape[0], constants[step.input[1]].dims[0], *y.shape[2:]))
+                call = timed = self.bind(step, [constants[step.input[1]]], data, result)
+            else:
+                result = aligned(y.shape if step.op_type == "ReorderOutput" else blocked_shape(x.shape))
+                call = self.bind(step, [], data, result)
+            call()
+            data = result
+        y[...] = data
+        return timed
+
+
+def blocked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """With the channels rounded up to ONNX Runtime's blocks, which are a vector wide."""
+    block = 16 if "avx512f" in Path("/proc/cpuinfo").read_text() else 8
+    return (shape[0], -(-shape[1] // block) * block, *shape[2:])
+
+
+def aligned(shape: tuple[int, ...]) -> Any:
+    """An f32 array that starts a cache line, as the arena's operands do."""
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape)), np.float32).reshape(shape)
+
+
+def torch_call(kind: str, case: dict[str, Any], operands: list[Any]) -> Call:
+    if kind != "pool":
+        return {"gemm": torch_gemm, "conv": torch_conv, "activate": torch_activate}[kind](case, operands)
+    pool = read_pool(case, operands)
+    return torch_adaptive_pool(pool) if pool.adaptive else torch_pool(pool)
 
 
 def best_time(call: Call, seconds: float) -> float:
@@ -144,15 +270,14 @@ def main() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         if load := request.get("load"):
-            case, regions = load["case"], load["regions"]
-            if "gemm" in case:
-                call = torch_gemm(case["gemm"], regions, arena)
-            elif library == "torch":
-                call = torch_pool(read_pool(case["pool"], regions, arena))
+            [(kind, case)] = load["case"].items()
+            operands = [arena[region["start"] : region["end"]] for region in load["regions"]]
+            if library == "torch":
+                call = torch_call(kind, case, operands)
             else:
                 slots.clear()  # An earlier model's threads would spin beside this one's.
-                pool = read_pool(case["pool"], regions, arena)
-                call = onnxruntime_pool(pool, threads, blocked=library == "ort-blocked")
+                runtime = OnnxRuntime(threads, blocked=library == "ort-blocked")
+                call = runtime.conv(case, operands) if kind == "conv" else runtime.pool(read_pool(case, operands))
             slots[load["slot"]] = call
             seconds = best_time(call, 0)
         else:

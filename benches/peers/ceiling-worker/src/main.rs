@@ -20,7 +20,7 @@ fn main() -> Result<()> {
                 Ok(())
             }),
             Case::Vector(v) => memory::runner(pool, v.op),
-            Case::Pool(_) => bail!("pooling has no ceiling"),
+            _ => bail!("{case:?} has no ceiling"),
         })
     })
 }

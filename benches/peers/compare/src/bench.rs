@@ -14,7 +14,7 @@ use harness::{Arena, Case, Regions, Reply, Request};
 use crate::estimate::Sample;
 use crate::library::{Library, Locations};
 use crate::oracle::{self, Oracle};
-use crate::process::Worker;
+use crate::process::{Ended, Worker};
 use crate::row::{Entry, Row};
 use crate::suite::Set;
 
@@ -144,7 +144,15 @@ impl<'a> Bench<'a> {
         regions: &Regions,
     ) -> Result<Option<f64>> {
         oracle.reset(&mut self.arena, regions)?;
-        let seconds = self.ask(entry, threads, request)?;
+        let seconds = match self.ask(entry, threads, request) {
+            // A build from before an op cannot read its case, and exits.
+            Err(error) if entry.library == Library::Baseline && error.is::<Ended>() => {
+                self.workers.remove(&(entry.library, threads));
+                entry.declined = Some(error.to_string());
+                None
+            }
+            seconds => seconds?,
+        };
         if seconds.is_some() && entry.library != Library::Ceiling {
             oracle.check(&mut self.arena, regions).context("wrong result")?;
         }

@@ -23,7 +23,10 @@ struct Panel {
 pub fn draw(rows: &[Row], machine: &str) -> String {
     let charted = rows.iter().filter(|row| {
         row.series.set == Set::Seeded
-            && matches!(row.series.suite, Suite::Gemm | Suite::Half | Suite::Bf16 | Suite::Pool)
+            && matches!(
+                row.series.suite,
+                Suite::Gemm | Suite::Half | Suite::Bf16 | Suite::Pool | Suite::Conv
+            )
     });
     let mut body = String::new();
     let mut top = HEADER_HEIGHT;

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use harness::{Gemm, Pool};
+use harness::{Conv, Gemm, Pool, PoolKind};
 
 use crate::shapes::{self, POOL_KINDS, Shape};
 
@@ -30,6 +30,64 @@ const WEIGHTS_CLASSES: [(&str, Sizes); 3] =
 const WEIGHTS_STEP: usize = 32;
 
 const MOST_POOLED_ELEMENTS: usize = 2_000_000;
+
+/// About 10 ms of one core, and an operand of 4 MB.
+const MOST_CONV_FLOPS: f64 = 1e9;
+const MOST_IMAGE_ELEMENTS: usize = 1_000_000;
+
+#[derive(Clone, Copy)]
+pub enum ConvClass {
+    Square3,
+    Pointwise,
+    Depthwise,
+    Strided,
+    Stem,
+    /// 5×5, dilated or grouped.
+    Other,
+}
+
+impl ConvClass {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Square3 => "3x3",
+            Self::Pointwise => "1x1",
+            Self::Depthwise => "depthwise",
+            Self::Strided => "strided",
+            Self::Stem => "stem",
+            Self::Other => "other",
+        }
+    }
+
+    fn draw(self, rng: &mut Rng) -> Option<Conv> {
+        let most = if matches!(self, Self::Pointwise | Self::Depthwise) { 1024 } else { 512 };
+        let [mut channels, mut filters] = [(); 2].map(|()| 8 * log_uniform(rng, 2..=most / 8));
+        let [kernel, stride, dilation, groups] = match self {
+            Self::Square3 => [3, 1, 1, 1],
+            Self::Pointwise => [1, 1, 1, 1],
+            Self::Depthwise => {
+                filters = channels;
+                [rng.choice([3, 3, 5, 7])?, rng.choice([1, 1, 1, 2])?, 1, channels]
+            }
+            Self::Strided => [rng.choice([1, 2, 3, 3])?, 2, 1, 1],
+            Self::Stem => {
+                (channels, filters) = (3, 8 * log_uniform(rng, 2..=16));
+                rng.choice([[3, 1, 1, 1], [3, 2, 1, 1], [7, 2, 1, 1], [4, 4, 1, 1]])?
+            }
+            Self::Other => {
+                let (dilation, groups) = (rng.usize(2..=4), rng.choice([2, 4, 8])?);
+                rng.choice([[5, 1, 1, 1], [3, 1, dilation, 1], [3, 1, 1, groups]])?
+            }
+        };
+        // An odd window is centred on its pixel, and even ones tile the image.
+        let pad = if kernel % 2 == 1 { kernel / 2 * dilation } else { 0 };
+        let [height, width] = [(); 2].map(|()| stride * log_uniform(rng, 7..=80));
+        let input = [log_uniform(rng, 1..=4), channels, height, width];
+        shapes::conv(input, [filters, kernel, stride, pad, dilation, groups]).ok().filter(|conv| {
+            let fits = |image: &[usize; 4]| image.iter().product::<usize>() <= MOST_IMAGE_ELEMENTS;
+            conv.flops() <= MOST_CONV_FLOPS && fits(&conv.input) && fits(&conv.output)
+        })
+    }
+}
 
 /// The shapes to draw.
 #[derive(Clone, Copy)]
@@ -74,6 +132,35 @@ impl Draw {
             })
         };
         POOL_KINDS.into_iter().flat_map(class).collect()
+    }
+
+    pub fn adaptive_pools(self) -> Vec<Shape<Pool>> {
+        let class = |(class, kind)| {
+            self.class(class, shapes::pool_name, |rng| {
+                let input =
+                    [1..=4, 3..=1024, 4..=160, 4..=160].map(|sizes| log_uniform(rng, sizes));
+                let fits = input.iter().product::<usize>() <= MOST_POOLED_ELEMENTS;
+                shapes::adaptive_pool(kind, input, [log_uniform(rng, 1..=14); 2])
+                    .ok()
+                    .filter(|_| fits)
+            })
+        };
+        [("max", PoolKind::Max), ("avg", PoolKind::AvgExcludePad)]
+            .into_iter()
+            .flat_map(class)
+            .collect()
+    }
+
+    pub fn convs(self) -> Vec<Shape<Conv>> {
+        use ConvClass::*;
+        [Square3, Pointwise, Depthwise, Strided, Stem, Other]
+            .into_iter()
+            .flat_map(|class| self.convs_of(class))
+            .collect()
+    }
+
+    pub fn convs_of(self, class: ConvClass) -> Vec<Shape<Conv>> {
+        self.class(class.name(), shapes::conv_name, |rng| class.draw(rng))
     }
 
     /// `attempt` gives nothing for a shape outside the class, and another is drawn.

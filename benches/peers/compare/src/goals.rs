@@ -22,10 +22,15 @@ const OWN_UNPACKED: Ratio = ratio("packed ÷ unpacked", |row, entry| {
     row.series.suite.packs() && entry.library == Library::Polyblas && !entry.is_packed()
 });
 const UNPACKED_PEER: Ratio = ratio("÷ unpacked peer", |row, entry| {
-    row.series.suite == Suite::Packed && entry.library.is_peer() && !entry.is_packed()
+    matches!(row.series.suite, Suite::Packed | Suite::ConvBackward)
+        && entry.library.is_peer()
+        && !entry.is_packed()
 });
 const PACKED_PEER: Ratio = ratio("÷ packed peer", |row, entry| {
     row.series.suite == Suite::Packed && entry.library.is_peer() && entry.is_packed()
+});
+const OWN_EXACT: Ratio = ratio("fast ÷ exact", |row, entry| {
+    row.series.suite == Suite::ConvFast && entry.library == Library::Polyblas && !entry.is_fast()
 });
 const BASELINE: Ratio = ratio("÷ baseline", |row, entry| {
     entry.library == Library::Baseline && entry.is_packed() == row.series.suite.packs()
@@ -41,13 +46,14 @@ const BACKEND: Ratio = ratio("÷ best backend", |row, entry| {
 const CEILING: Ratio = ratio("best ÷ ceiling", |_, entry| entry.library == Library::Ceiling);
 
 /// Those that the report gives, wherever both sides ran.
-pub const RATIOS: [Ratio; 10] = [
+pub const RATIOS: [Ratio; 11] = [
     PEER,
     LIBXSMM,
     UNPACKED,
     OWN_UNPACKED,
     UNPACKED_PEER,
     PACKED_PEER,
+    OWN_EXACT,
     BASELINE,
     UNPACKED_BASELINE,
     BACKEND,
@@ -92,7 +98,7 @@ fn is(row: &Row, variant: &str, threads: usize) -> bool {
     (row.series.variant, row.series.threads) == (variant, threads)
 }
 
-pub const GOALS: [Goal; 24] = [
+pub const GOALS: [Goal; 29] = [
     over_peers(Suite::Gemm, |row| is(row, "f32", 1), 1.10, 1.10),
     over_peers(Suite::Gemm, |row| is(row, "f32", 2), 1.20, 1.20),
     over_peers(Suite::Gemm, |row| is(row, "f64", 1), 1.15, 1.10),
@@ -108,6 +114,20 @@ pub const GOALS: [Goal; 24] = [
     each(Suite::Half, Set::Seeded, OWN_UNPACKED, 1.0),
     over_peers(Suite::Pool, |row| row.series.variant == "nhwc", 1.15, 1.15),
     over_peers(Suite::Pool, |row| row.series.variant == "nchw", 2.2, 1.8),
+    Goal {
+        floor: Some(Floor::NineInTen(0.8)),
+        ..over_peers(Suite::Conv, |row| is(row, "nhwc", 1), 0.95, 0.95)
+    },
+    Goal { covers: |row| is(row, "nchw", 1), ..seeded(Suite::Conv, PEER, [Some(1.0); 2]) },
+    Goal { covers: |row| row.series.threads == 1, ..seeded(Suite::ConvFast, PEER, [Some(2.0); 2]) },
+    Goal {
+        covers: |row| row.series.threads == 1,
+        ..each(Suite::ConvFast, Set::Seeded, OWN_EXACT, 1.0)
+    },
+    Goal {
+        covers: |row| row.series.threads == 1,
+        ..seeded(Suite::ConvBackward, PEER, [Some(0.9); 2])
+    },
     Goal { floor: Some(Floor::NineInTen(0.8)), ..seeded(Suite::Routes, BACKEND, [Some(0.97); 2]) },
     no_slower_than_baseline(Suite::Gemm),
     no_slower_than_baseline(Suite::Bf16),

@@ -4,7 +4,7 @@ use std::{env, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use harness::Case;
+use harness::{Case, Conv};
 
 /// Something that has a column in the tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
@@ -23,10 +23,14 @@ pub enum Library {
     Mkl,
     Openblas,
     Blis,
-    /// oneDNN's dnnl_sgemm and its pooling.
+    /// oneDNN's dnnl_sgemm, and its other primitives in the layout that is given.
     Onednn,
     /// oneDNN's matmul primitive.
     OnednnMatmul,
+    /// oneDNN, reordering images into the layout that it chooses and back.
+    OnednnChosen,
+    /// oneDNN, reordering channels into blocks and back.
+    OnednnBlocked,
     Faer,
     Gemm,
     Matrixmultiply,
@@ -67,12 +71,11 @@ impl Library {
     pub fn can_be_capped(self, case: Case) -> bool {
         use Library::*;
         match self {
-            Polyblas | Baseline | DropIn | Openblas | Blis | Onednn | OnednnMatmul | Libxsmm => {
-                true
-            }
+            Polyblas | Baseline | DropIn | Openblas | Blis | Libxsmm => true,
+            Onednn | OnednnMatmul | OnednnChosen | OnednnBlocked => true,
             Auto | OnMkl | OnOnednn => false,
             // MKL heeds its cap only on Intel's CPUs, and PyTorch may hand it a product.
-            Torch => !matches!(case, Case::Gemm(_)),
+            Torch => !matches!(case, Case::Gemm(_) | Case::Conv(Conv { packed: false, .. })),
             Mkl | Faer | Gemm | Matrixmultiply | Rten | Ggml | Ort | OrtBlocked | Ceiling => false,
         }
     }
@@ -159,7 +162,10 @@ impl Locations {
             Library::Mkl => shared("peers-blas/lib/libmkl_rt.so"),
             Library::Openblas => shared("peers-blas/lib/libopenblas.so.0"),
             Library::Blis => shared("peers-blas/lib/libblis.so"),
-            Library::Onednn | Library::OnednnMatmul => shared("peers-blas/lib/libdnnl.so"),
+            Library::Onednn
+            | Library::OnednnMatmul
+            | Library::OnednnChosen
+            | Library::OnednnBlocked => shared("peers-blas/lib/libdnnl.so"),
             Library::Ggml => shared("peers-ggml/lib/libggml-cpu.so"),
             Library::Libxsmm => shared("peers-xsmm/libxsmm.so"),
             Library::Faer | Library::Gemm | Library::Matrixmultiply | Library::Rten => {
@@ -194,10 +200,7 @@ impl Locations {
                 .envs(["MKLROOT", "DNNLROOT"].map(|name| (name, &vendors)));
         }
         // Left to the scheduler, two spinning OpenMP threads at times share a core for a whole turn.
-        if matches!(
-            library,
-            Library::Onednn | Library::OnednnMatmul | Library::OnOnednn | Library::Ggml
-        ) {
+        if library.name().contains("onednn") || library == Library::Ggml {
             command.env("OMP_PROC_BIND", "true");
         }
         if self.avx2 {

@@ -4,9 +4,9 @@ use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use harness::{Case, Gemm, Type, Vector, VectorOp};
+use harness::{Activate, Activation, Case, Gemm, Type, Vector, VectorOp};
 
-use crate::draw::Draw;
+use crate::draw::{ConvClass, Draw};
 use crate::library::{Library, Locations};
 use crate::row::{Row, Series};
 use crate::shapes::{self, Shape};
@@ -29,10 +29,10 @@ pub struct Selection {
     /// Only these classes or names; * stands for any text (tiny,resnet-*,dot-64)
     #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
     only: Vec<String>,
-    /// Only this type of B or of vectors; pooling is f32
+    /// Only this type of B or of vectors; the other suites are f32
     #[arg(long = "type", value_parser = ["f32", "f64", "f16", "bf16"])]
     ty: Option<String>,
-    /// Only this layout of pooling
+    /// Only this layout of pooling and convolution
     #[arg(long, value_parser = ["nchw", "nhwc"])]
     layout: Option<String>,
     /// Thread counts
@@ -41,7 +41,8 @@ pub struct Selection {
     /// Only these beside polyblas and the baseline [default: all]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Library>,
-    /// Given shapes, named as the seeded ones are: MxNxK-NT-BETA or KIND-NxCxHxW-WINDOW-STRIDE-PAD
+    /// Given shapes, named as the seeded ones are: MxNxK-NT-BETA, KIND-NxCxHxW-WINDOW-STRIDE-PAD, KIND-NxCxHxW-to-HxW or
+    /// conv-NxCxHxW-FILTERS-KERNEL-STRIDE-PAD-DILATION-GROUPS
     #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = shapes::from_name)]
     shape: Vec<Shape<Case>>,
     /// Given shapes for the gemm suites
@@ -50,6 +51,9 @@ pub struct Selection {
     /// Given shapes for the pooling suites
     #[arg(long, value_name = "FILE")]
     pool_shapes: Option<PathBuf>,
+    /// Given shapes for the convolution suites
+    #[arg(long, value_name = "FILE")]
+    conv_shapes: Option<PathBuf>,
     /// Given vector lengths, in elements
     #[arg(long, value_delimiter = ',', value_parser = shapes::size)]
     lengths: Vec<usize>,
@@ -85,8 +89,8 @@ impl Selection {
         let mut rows = Vec::new();
         for (variant, case) in suite.variants(shape.case) {
             let (ty, layout) = match case {
-                Case::Pool(_) => ("f32", Some(variant)),
-                Case::Gemm(_) | Case::Vector(_) => (variant, None),
+                Case::Pool(_) | Case::Conv(_) => ("f32", variant.split(' ').next()),
+                Case::Gemm(_) | Case::Activate(_) | Case::Vector(_) => (variant, None),
             };
             if self.ty.as_deref().is_some_and(|wanted| wanted != ty)
                 || self.layout.as_deref().zip(layout).is_some_and(|(wanted, own)| wanted != own)
@@ -108,7 +112,9 @@ impl Selection {
     }
 
     fn sets(&self) -> Vec<Set> {
-        let has_file = self.gemm_shapes.is_some() || self.pool_shapes.is_some();
+        let has_file = [&self.gemm_shapes, &self.pool_shapes, &self.conv_shapes]
+            .iter()
+            .any(|file| file.is_some());
         match self.set {
             Some(set) => vec![set],
             None if has_file || !self.shape.is_empty() => vec![Set::Named],
@@ -145,7 +151,10 @@ impl Selection {
             Suite::Routes => {
                 [cases(draw.gemms(), Case::Gemm), cases(draw.pools(), Case::Pool)].concat()
             }
-            Suite::Level1 => Vec::new(),
+            Suite::Adaptive => cases(draw.adaptive_pools(), Case::Pool),
+            Suite::Conv | Suite::ConvBackward => cases(draw.convs(), Case::Conv),
+            Suite::ConvFast => cases(draw.convs_of(ConvClass::Square3), Case::Conv),
+            Suite::Activate | Suite::Level1 => Vec::new(),
         }
     }
 
@@ -155,7 +164,12 @@ impl Selection {
         }
         let gemms = |built_in| shapes::read(self.gemm_shapes.as_deref(), built_in, shapes::gemms);
         Ok(match suite {
-            Suite::Routes => Vec::new(),
+            Suite::Routes | Suite::Adaptive => Vec::new(),
+            Suite::Conv | Suite::ConvFast | Suite::ConvBackward => cases(
+                shapes::read(self.conv_shapes.as_deref(), shapes::CONV, shapes::convs)?,
+                Case::Conv,
+            ),
+            Suite::Activate => self.activations(),
             Suite::Gemm | Suite::Small => cases(gemms(shapes::GEMM)?, Case::Gemm),
             Suite::Packed | Suite::Half | Suite::Bf16 => cases(gemms(shapes::WEIGHTS)?, Case::Gemm),
             Suite::Pool | Suite::Indices | Suite::Backward => cases(
@@ -166,6 +180,23 @@ impl Selection {
                 [Type::F32, Type::F64].into_iter().flat_map(|ty| self.vectors(ty)).collect()
             }
         })
+    }
+
+    fn activations(&self) -> Vec<Shape<Case>> {
+        use Activation::*;
+        let lengths =
+            if self.lengths.is_empty() { &[1 << 12, 1 << 16, 1 << 22] } else { &self.lengths[..] };
+        let shapes = |(class, activation): (&'static str, _)| {
+            lengths.iter().map(move |&n| Shape {
+                class: class.into(),
+                name: format!("{class}-{n}"),
+                case: Case::Activate(Activate { activation, n }),
+            })
+        };
+        [("relu", Relu), ("gelu", Gelu), ("gelu_tanh", GeluTanh), ("silu", Silu)]
+            .into_iter()
+            .flat_map(shapes)
+            .collect()
     }
 
     fn vectors(&self, ty: Type) -> Vec<Shape<Case>> {

@@ -1,14 +1,27 @@
 //! A worker process. It is stopped between requests, because the idle threads of OpenMP, OpenBLAS
 //! and ONNX Runtime spin, and would take time from the next library.
 
+use std::fmt;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
 use harness::{Reply, Request};
 
 use crate::cores::{Cores, check};
+
+/// The error of a worker that exited instead of replying.
+#[derive(Debug)]
+pub struct Ended(ExitStatus);
+
+impl fmt::Display for Ended {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "the worker ended ({})", self.0)
+    }
+}
+
+impl std::error::Error for Ended {}
 
 pub struct Worker {
     cores: Cores,
@@ -66,7 +79,7 @@ impl Worker {
     fn reply(&mut self) -> Result<Reply> {
         let mut line = String::new();
         if self.replies.read_line(&mut line)? == 0 {
-            bail!("the worker ended ({})", self.child.wait()?);
+            bail!(Ended(self.child.wait()?));
         }
         self.signal(libc::SIGSTOP);
         serde_json::from_str(&line).with_context(|| format!("the worker printed {line:?}"))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use harness::{Case, Gemm, HeapUse};
+use harness::{Case, Conv, Gemm, HeapUse};
 
 use crate::estimate::{Sample, typical_seconds};
 use crate::library::Library;
@@ -16,7 +16,7 @@ const SURE_CALL_SECONDS: f64 = 0.05;
 pub struct Series {
     pub suite: Suite,
     pub set: Set,
-    /// The type of B or of the vectors, or the layout.
+    /// The type of B or of the vectors, or the layout and the gradient.
     pub variant: &'static str,
     pub threads: usize,
 }
@@ -32,7 +32,7 @@ impl fmt::Display for Series {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub library: Library,
-    /// The row's case, or its packed form.
+    /// The row's case, or another form of it on the same operands.
     pub case: Case,
     /// Why it was not run.
     pub declined: Option<String>,
@@ -58,12 +58,20 @@ impl Entry {
     }
 
     pub fn is_packed(&self) -> bool {
-        matches!(self.case, Case::Gemm(Gemm { packed: true, .. }))
+        matches!(
+            self.case,
+            Case::Gemm(Gemm { packed: true, .. }) | Case::Conv(Conv { packed: true, .. })
+        )
+    }
+
+    pub fn is_fast(&self) -> bool {
+        matches!(self.case, Case::Conv(Conv { fast: true, .. }))
     }
 
     /// The heading of its column.
     pub fn label(&self) -> String {
-        self.library.name() + if self.is_packed() { " packed" } else { "" }
+        let packed = if self.is_packed() { " packed" } else { "" };
+        self.library.name() + packed + if self.is_fast() { " fast" } else { "" }
     }
 }
 
@@ -121,6 +129,9 @@ impl Row {
     pub fn ours(&self, packed: bool) -> Option<&Entry> {
         let ours =
             if self.series.suite == Suite::Routes { Library::Auto } else { Library::Polyblas };
-        self.fastest(|entry| entry.library == ours && entry.is_packed() == packed)
+        let fast = self.series.suite == Suite::ConvFast;
+        self.fastest(|entry| {
+            (entry.library, entry.is_packed(), entry.is_fast()) == (ours, packed, fast)
+        })
     }
 }

@@ -3,11 +3,12 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use harness::{Case, Gemm, Pass, Pool, PoolKind, Type};
+use harness::{Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, Type};
 
 pub const GEMM: &str = include_str!("../../shapes/gemm-shapes.tsv");
 pub const WEIGHTS: &str = include_str!("../../shapes/weights-shapes.tsv");
 pub const POOL: &str = include_str!("../../shapes/pool-shapes.tsv");
+pub const CONV: &str = include_str!("../../shapes/conv-shapes.tsv");
 
 /// Keeps every size in bytes far from overflow, and every dimension within CBLAS's ints.
 pub const MOST_ELEMENTS: usize = 1 << 30;
@@ -53,22 +54,57 @@ pub fn pools(text: &str) -> Result<Vec<Shape<Pool>>> {
     })
 }
 
+pub fn convs(text: &str) -> Result<Vec<Shape<Conv>>> {
+    let header =
+        ["name", "n", "c", "h", "w", "filters", "kernel", "stride", "pad", "dilation", "groups"];
+    table(text, header, |[name, n, c, h, w, layer @ ..]| {
+        Ok(Shape {
+            class: "layer".into(),
+            name: name.into(),
+            case: parse_conv([n, c, h, w], layer)?,
+        })
+    })
+}
+
 /// m, n and k; whether A and B are transposed; beta. For example, `12x340x77-NT-1`.
 pub fn gemm_name(g: &Gemm) -> String {
     let [a, b] = [g.a_transposed, g.b_transposed].map(|t| if t { 'T' } else { 'N' });
     format!("{}x{}x{}-{a}{b}-{}", g.m, g.n, g.k, u8::from(g.accumulate))
 }
 
-/// The kind; N, C, H and W; the window, stride and padding. For example, `max-1x64x56x56-3-2-1`.
-pub fn pool_name(&Pool { kind, input: [n, c, h, w], kernel, stride, pad, .. }: &Pool) -> String {
+/// The kind; N, C, H and W; the window, stride and padding. For example, `max-1x64x56x56-3-2-1`, or
+/// `max-1x64x56x56-to-7x7` if it is adaptive.
+pub fn pool_name(pool: &Pool) -> String {
+    let Pool {
+        kind, input: [n, c, h, w], output: [.., rows, columns], kernel, stride, pad, ..
+    } = *pool;
     let kind = POOL_KINDS.iter().find(|(_, known)| *known == kind).map_or("", |(name, _)| name);
-    format!("{kind}-{n}x{c}x{h}x{w}-{kernel}-{stride}-{pad}")
+    match pool.adaptive {
+        true => format!("{kind}-{n}x{c}x{h}x{w}-to-{rows}x{columns}"),
+        false => format!("{kind}-{n}x{c}x{h}x{w}-{kernel}-{stride}-{pad}"),
+    }
 }
 
-/// Reads a [`gemm_name`] or a [`pool_name`].
+/// N, C, H and W; the filters, window, stride, padding, dilation and groups: `conv-1x64x56x56-64-3-1-1-1-1`.
+pub fn conv_name(conv: &Conv) -> String {
+    let Conv {
+        input: [n, c, h, w],
+        output: [_, filters, ..],
+        kernel,
+        stride,
+        pad,
+        dilation,
+        groups,
+        ..
+    } = conv;
+    format!("conv-{n}x{c}x{h}x{w}-{filters}-{kernel}-{stride}-{pad}-{dilation}-{groups}")
+}
+
+/// Reads a [`gemm_name`], a [`pool_name`] or a [`conv_name`].
 pub fn from_name(name: &str) -> Result<Shape<Case>> {
     let fields: Vec<_> = name.split('-').collect();
     let sizes = |field: usize| fields[field].split('x').collect::<Vec<_>>();
+    let input = || sizes(1).try_into().ok().context("an image has 4 sizes");
     let case = match fields[..] {
         [_, transposed, beta] => {
             let [m, n, k] = sizes(0).try_into().ok().context("a product has 3 sizes")?;
@@ -77,10 +113,22 @@ pub fn from_name(name: &str) -> Result<Shape<Case>> {
             Case::Gemm(gemm([size(m)?, size(n)?, size(k)?], transposed, flag(beta, ["0", "1"])?)?)
         }
         [kind, _, kernel, stride, pad] => {
-            let input = sizes(1).try_into().ok().context("pooling has 4 sizes")?;
-            Case::Pool(parse_pool(kind, input, [kernel, stride, pad], "floor")?)
+            Case::Pool(parse_pool(kind, input()?, [kernel, stride, pad], "floor")?)
         }
-        _ => bail!("a shape looks like 12x340x77-NT-1 or max-1x64x56x56-3-2-1"),
+        [kind, _, "to", _] => {
+            let [rows, columns] = sizes(3).try_into().ok().context("a plane has 2 sizes")?;
+            Case::Pool(adaptive_pool(
+                pool_kind(kind)?,
+                image(input()?)?,
+                [size(rows)?, size(columns)?],
+            )?)
+        }
+        ["conv", _, filters, kernel, stride, pad, dilation, groups] => {
+            Case::Conv(parse_conv(input()?, [filters, kernel, stride, pad, dilation, groups])?)
+        }
+        _ => bail!(
+            "a shape looks like 12x340x77-NT-1, max-1x64x56x56-3-2-1, max-1x64x56x56-to-7x7 or conv-1x64x56x56-64-3-1-1-1-1"
+        ),
     };
     Ok(Shape { class: "given".into(), name: name.into(), case })
 }
@@ -97,16 +145,84 @@ pub fn gemm(
 
 fn parse_pool(
     kind: &str,
-    [n, c, h, w]: [&str; 4],
+    input: [&str; 4],
     [kernel, stride, pad]: [&str; 3],
     rounding: &str,
 ) -> Result<Pool> {
-    let Some(&(_, kind)) = POOL_KINDS.iter().find(|(name, _)| *name == kind) else {
-        bail!("{kind:?} is not max, avg_include_pad or avg_exclude_pad");
+    pool(pool_kind(kind)?, image(input)?, [size(kernel)?, size(stride)?, padding(pad)?], rounding)
+}
+
+fn pool_kind(field: &str) -> Result<PoolKind> {
+    let kind = POOL_KINDS.iter().find(|(name, _)| *name == field).map(|&(_, kind)| kind);
+    kind.with_context(|| format!("{field:?} is not max, avg_include_pad or avg_exclude_pad"))
+}
+
+fn image([n, c, h, w]: [&str; 4]) -> Result<[usize; 4]> {
+    Ok([size(n)?, size(c)?, size(h)?, size(w)?])
+}
+
+fn padding(field: &str) -> Result<usize> {
+    let pad = field.parse().ok().filter(|&pad| pad <= MOST_ELEMENTS);
+    pad.with_context(|| format!("{field:?} is not a padding"))
+}
+
+fn parse_conv(
+    input: [&str; 4],
+    [filters, kernel, stride, pad, dilation, groups]: [&str; 6],
+) -> Result<Conv> {
+    conv(
+        image(input)?,
+        [
+            size(filters)?,
+            size(kernel)?,
+            size(stride)?,
+            padding(pad)?,
+            size(dilation)?,
+            size(groups)?,
+        ],
+    )
+}
+
+pub fn conv(
+    input @ [n, c, h, w]: [usize; 4],
+    [filters, kernel, stride, pad, dilation, groups]: [usize; 6],
+) -> Result<Conv> {
+    ensure!(
+        c % groups == 0 && filters % groups == 0,
+        "{groups} groups must divide both {c} channels and {filters} filters"
+    );
+    let outputs = |side: usize| {
+        let span = (side + 2 * pad).checked_sub((kernel - 1) * dilation + 1);
+        span.map(|span| span / stride + 1).context("the kernel exceeds the padded input")
     };
-    let input = [size(n)?, size(c)?, size(h)?, size(w)?];
-    let pad = pad.parse().with_context(|| format!("{pad:?} is not a padding"))?;
-    pool(kind, input, [size(kernel)?, size(stride)?, pad], rounding)
+    let (pass, output) = (ConvPass::Forward, [n, filters, outputs(h)?, outputs(w)?]);
+    let [channels_last, packed, own_layout, fast] = [false; 4];
+    let conv = Conv {
+        pass,
+        channels_last,
+        input,
+        output,
+        kernel,
+        stride,
+        pad,
+        dilation,
+        groups,
+        packed,
+        own_layout,
+        fast,
+    };
+    conv.shapes().iter().try_for_each(|operand| limit(operand))?;
+    Ok(conv)
+}
+
+pub fn adaptive_pool(
+    kind: PoolKind,
+    input @ [n, c, ..]: [usize; 4],
+    [rows, columns]: [usize; 2],
+) -> Result<Pool> {
+    let output = [n, c, rows, columns];
+    limit(&output)?;
+    Ok(Pool { adaptive: true, output, ..pool(kind, input, [1, 1, 0], "floor")? })
 }
 
 pub fn pool(
@@ -140,6 +256,7 @@ pub fn pool(
         stride,
         pad,
         ceil: rounding != "floor",
+        adaptive: false,
     })
 }
 

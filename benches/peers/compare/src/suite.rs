@@ -1,7 +1,7 @@
 //! The suites: which variants of a shape each measures, and on which libraries.
 
 use clap::ValueEnum;
-use harness::{Case, Gemm, Pass, Pool, PoolKind, Type, Vector, VectorOp};
+use harness::{Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, Type, Vector, VectorOp};
 
 use crate::library::Library;
 use crate::row::Entry;
@@ -31,6 +31,16 @@ pub enum Suite {
     Indices,
     /// Backward pooling.
     Backward,
+    /// Adaptive pooling and its gradients.
+    Adaptive,
+    /// Forward convolution, on weights that are packed and not.
+    Conv,
+    /// 3x3 convolution at stride 1 with precision=fast.
+    ConvFast,
+    /// The gradients of a convolution's input and of its weights.
+    ConvBackward,
+    /// relu, gelu, gelu_tanh and silu.
+    Activate,
     /// copy, scal, axpy, dot and stats.
     Level1,
     /// f32 products and pooling by the default route, beside each single backend.
@@ -57,6 +67,11 @@ impl Suite {
             Self::Pool => "Pooling",
             Self::Indices => "Max pooling with indices",
             Self::Backward => "Backward pooling",
+            Self::Adaptive => "Adaptive pooling",
+            Self::Conv => "Convolution",
+            Self::ConvFast => "Fast convolution",
+            Self::ConvBackward => "Backward convolution",
+            Self::Activate => "Activations",
             Self::Level1 => "Level 1",
             Self::Routes => "The default route",
         }
@@ -64,18 +79,19 @@ impl Suite {
 
     /// Whether our figure is that of packed weights.
     pub fn packs(self) -> bool {
-        matches!(self, Self::Packed | Self::Half | Self::Bf16)
+        matches!(self, Self::Packed | Self::Half | Self::Bf16 | Self::Conv | Self::ConvFast)
     }
 
     /// As many as keep a whole run to a few minutes.
     pub fn shapes_per_class(self) -> usize {
         match self {
             Self::Small => 48,
-            Self::Pool => 10,
+            Self::Pool | Self::ConvFast => 10,
             Self::Gemm => 8,
             Self::Indices | Self::Routes => 6,
-            Self::Half | Self::Bf16 | Self::Backward => 3,
-            Self::Packed | Self::Level1 => 0,
+            Self::Conv | Self::Adaptive => 5,
+            Self::Half | Self::Bf16 | Self::Backward | Self::ConvBackward => 3,
+            Self::Packed | Self::Activate | Self::Level1 => 0,
         }
     }
 
@@ -87,9 +103,16 @@ impl Suite {
             };
             types.iter().map(case).collect()
         };
-        let layouts = |pool, pass| {
+        const FORWARD: [&str; 2] = ["nchw", "nhwc"];
+        const DX: [&str; 2] = ["nchw dx", "nhwc dx"];
+        const DW: [&str; 2] = ["nchw dw", "nhwc dw"];
+        let pools = |[first, last]: [_; 2], pool, pass| {
             let case = |channels_last| Case::Pool(Pool { pass, channels_last, ..pool });
-            vec![("nchw", case(false)), ("nhwc", case(true))]
+            vec![(first, case(false)), (last, case(true))]
+        };
+        let convs = |[first, last]: [_; 2], conv, pass| {
+            let case = |channels_last| Case::Conv(Conv { pass, channels_last, ..conv });
+            vec![(first, case(false)), (last, case(true))]
         };
         use Type::*;
         match (self, shape) {
@@ -101,11 +124,26 @@ impl Suite {
             (Self::Half, Case::Gemm(g)) => typed(g, &[(F32, F16), (F32, Bf16)]),
             (Self::Bf16, Case::Gemm(g)) => typed(g, &[(Bf16, Bf16)]),
             (Self::Routes, Case::Gemm(g)) => typed(g, &[(F32, F32)]),
-            (Self::Pool | Self::Routes, Case::Pool(pool)) => layouts(pool, Pass::Forward),
-            (Self::Indices, Case::Pool(pool)) if pool.kind == PoolKind::Max => {
-                layouts(pool, Pass::Indices)
+            (Self::Adaptive, Case::Pool(pool)) if pool.adaptive => {
+                [pools(FORWARD, pool, Pass::Forward), pools(DX, pool, Pass::Backward)].concat()
             }
-            (Self::Backward, Case::Pool(pool)) => layouts(pool, Pass::Backward),
+            (_, Case::Pool(pool)) if pool.adaptive => Vec::new(),
+            (Self::Pool | Self::Routes, Case::Pool(pool)) => pools(FORWARD, pool, Pass::Forward),
+            (Self::Indices, Case::Pool(pool)) if pool.kind == PoolKind::Max => {
+                pools(FORWARD, pool, Pass::Indices)
+            }
+            (Self::Backward, Case::Pool(pool)) => pools(FORWARD, pool, Pass::Backward),
+            (Self::Conv, Case::Conv(conv)) => convs(FORWARD, conv, ConvPass::Forward),
+            (
+                Self::ConvFast,
+                Case::Conv(conv @ Conv { kernel: 3, stride: 1, dilation: 1, groups: 1, .. }),
+            ) => convs(FORWARD, Conv { fast: true, ..conv }, ConvPass::Forward),
+            (Self::ConvBackward, Case::Conv(conv)) => [
+                convs(DX, conv, ConvPass::BackwardData),
+                convs(DW, conv, ConvPass::BackwardWeights),
+            ]
+            .concat(),
+            (Self::Activate, Case::Activate(_)) => vec![("f32", shape)],
             (Self::Level1, Case::Vector(v)) => vec![(v.ty.name(), shape)],
             _ => Vec::new(),
         }
@@ -136,6 +174,9 @@ impl Suite {
                     plain.extend((g.m.min(g.n).min(g.k) >= LARGE_GEMM_SIDE).then_some(Ceiling));
                 }
             }
+            Case::Conv(conv) => return conv_entries(conv),
+            Case::Activate(_) => plain.extend([Torch, Onednn]),
+            Case::Pool(pool) if pool.adaptive => plain.push(Torch),
             Case::Pool(pool) => {
                 plain.push(Torch);
                 plain.extend((pool.pass != Pass::Indices).then_some(Onednn));
@@ -152,11 +193,45 @@ impl Suite {
         }
         let packed_case = match case {
             Case::Gemm(g) => Case::Gemm(harness::Gemm { packed: true, ..g }),
-            Case::Pool(_) | Case::Vector(_) => case,
+            _ => case,
         };
         let packed = packed.into_iter().map(|library| Entry::new(library, packed_case));
         packed.chain(plain.into_iter().map(|library| Entry::new(library, case))).collect()
     }
+}
+
+fn conv_entries(conv: Conv) -> Vec<Entry> {
+    use Library::*;
+    const OURS: &[Library] = &[Polyblas, Baseline];
+    let packed = Conv { packed: true, ..conv };
+    let exact = Conv { fast: false, ..packed };
+    let onednn: &[_] =
+        if conv.channels_last { &[Onednn] } else { &[Onednn, OnednnChosen, OnednnBlocked] };
+    let mut forms = match (conv.pass, conv.fast) {
+        (ConvPass::Forward, false) => vec![(OURS, packed), (OURS, conv)],
+        (ConvPass::Forward, true) => vec![(OURS, packed), (&[Polyblas], exact)],
+        (ConvPass::BackwardData | ConvPass::BackwardWeights, _) => {
+            vec![(OURS, conv), (onednn, conv)]
+        }
+    };
+    forms.push((onednn, exact));
+    forms.extend(match (conv.pass, conv.channels_last) {
+        (ConvPass::Forward, true) => {
+            vec![
+                (&[Torch][..], exact),
+                (&[OnednnBlocked, Ort, OrtBlocked], Conv { own_layout: true, ..exact }),
+            ]
+        }
+        // PyTorch's packed weights give only channels-last results.
+        (ConvPass::Forward, false) => {
+            vec![(&[Torch][..], Conv { packed: false, ..exact }), (&[Ort, OrtBlocked], exact)]
+        }
+        (ConvPass::BackwardData | ConvPass::BackwardWeights, _) => Vec::new(),
+    });
+    let entries = |(libraries, conv): (&'static [Library], Conv)| {
+        libraries.iter().map(move |&library| Entry::new(library, Case::Conv(conv)))
+    };
+    forms.into_iter().flat_map(entries).collect()
 }
 
 pub fn is_large(vector: Vector) -> bool {

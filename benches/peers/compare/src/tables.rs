@@ -10,7 +10,8 @@ use crate::summary::{Summary, by_class, distinct, geometric_mean, group};
 fn figure(entry: &Entry) -> (f64, &'static str) {
     match entry.case {
         Case::Gemm(g) => (g.flops() / entry.seconds / 1e9, "GFLOP/s"),
-        Case::Pool(_) => (entry.seconds * 1e6, "µs a call"),
+        Case::Conv(conv) => (conv.flops() / entry.seconds / 1e9, "GFLOP/s"),
+        Case::Pool(_) | Case::Activate(_) => (entry.seconds * 1e6, "µs a call"),
         Case::Vector(v) => {
             let passes = match v.op {
                 VectorOp::Stats => 1,

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use half::{bf16, f16};
-use harness::{Arena, Case, Gemm, Operands, Pass, Pool, Real, Type};
+use harness::{Arena, Case, Conv, ConvPass, Gemm, Operands, Pass, Pool, Real, Type};
 
 use crate::draw::Draw;
 use crate::estimate::{Sample, typical_seconds};
@@ -119,6 +119,47 @@ fn pooling_with_one_wrong_element_is_refused() {
 }
 
 #[test]
+fn adaptive_pooling_with_one_wrong_element_is_refused() {
+    let case = shapes::from_name("avg_exclude_pad-1x1x1x5-to-1x3").unwrap().case;
+    let mean = |x: &[f32]| x.iter().sum::<f32>() / x.len() as f32;
+    assert_judged(case, |x| {
+        x.out.copy_from_slice(&[mean(&x.a[..2]), mean(&x.a[1..4]), mean(&x.a[3..])])
+    });
+}
+
+#[test]
+fn a_convolution_with_one_wrong_element_is_refused() {
+    // Two groups of two channels, a filter for each. Of a window's taps, only [1, 1] meets an image of one row.
+    let Case::Conv(conv) = shapes::from_name("conv-1x4x1x4-2-2-2-3-3-2").unwrap().case else {
+        unreachable!()
+    };
+    assert_eq!(conv.output, [1, 2, 2, 4]);
+    // The places in x, w and y of each product. Outputs 0 and 1 take tap [1, 1], and 2 and 3 take tap [1, 0].
+    let products = (0..4).flat_map(|channel| {
+        [(0, 3, 0), (2, 3, 1), (1, 2, 2), (3, 2, 3)]
+            .map(|(x, w, y)| [4 * channel + x, 4 * channel + w, channel / 2 * 8 + y])
+    });
+    for pass in [ConvPass::Forward, ConvPass::BackwardData, ConvPass::BackwardWeights] {
+        for fast in [false, true] {
+            assert_judged(Case::Conv(Conv { pass, fast, ..conv }), |x| {
+                x.out.fill(0.0);
+                for [a, b, out] in products.clone().map(|places| pass.order(places)) {
+                    x.out[out] += x.a[a] * x.b[b];
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn an_activation_with_one_wrong_element_is_refused() {
+    let case = rows("activate --only silu --lengths 9")[0].case;
+    assert_judged(case, |x| {
+        x.out.iter_mut().zip(x.a).for_each(|(y, x)| *y = *x / (1.0 + (-*x).exp()))
+    });
+}
+
+#[test]
 fn a_vector_with_one_wrong_element_is_refused() {
     let case = |op| rows(&format!("level1 --only {op} --lengths 9"))[0].entries[0].case;
     assert_judged(case("copy"), |x| x.out.copy_from_slice(x.a));
@@ -143,6 +184,11 @@ fn a_bad_shape_names_its_line_and_cause() {
         (shapes::from_name("4x4-NN-0").err().unwrap(), "a product has 3 sizes"),
         (shapes::from_name("4x4x4-NNT-0").err().unwrap(), "\"NT\" is neither N nor T"),
         (shapes::from_name("max-1x1x4x4-2-2").err().unwrap(), "a shape looks like"),
+        (
+            shapes::from_name("conv-1x6x4x4-8-3-1-1-1-4").err().unwrap(),
+            "4 groups must divide both 6",
+        ),
+        (shapes::from_name("conv-1x6x4x4-8-3-1-0-2-1").err().unwrap(), "the kernel exceeds"),
         (shapes::gemms(shapes::POOL).err().unwrap(), "the first line must name the columns"),
     ] {
         assert!(format!("{error:#}").starts_with(expected), "{error:#}");
@@ -201,6 +247,14 @@ fn drawn_shapes_fill_their_classes_and_can_be_given_by_name() {
         assert!(input.iter().product::<usize>() <= 2_000_000 && stride <= kernel && kernel <= 8);
         assert_eq!(shapes::from_name(&shape.name).unwrap().case, Case::Pool(shape.case));
     }
+    for shape in draw.adaptive_pools() {
+        assert_eq!(shapes::from_name(&shape.name).unwrap().case, Case::Pool(shape.case));
+    }
+    for shape in draw.convs() {
+        let [_, filters, rows, columns] = shape.case.output;
+        assert!(filters % 8 == 0 && [rows, columns].iter().all(|side| (7..=80).contains(side)));
+        assert_eq!(shapes::from_name(&shape.name).unwrap().case, Case::Conv(shape.case));
+    }
 }
 
 #[test]
@@ -245,6 +299,19 @@ fn packed_weights_are_judged_against_peers_the_unpacked_and_the_packed_baseline(
     });
     let missed = ["met", "missed: mean ≥ 1", "missed: each ≥ 1", "met"];
     assert_eq!(verdicts(&rows, Avx512, "bf16 gemm"), missed);
+}
+
+#[test]
+fn fast_convolution_is_judged_against_the_peers_and_the_exact_route() {
+    let rows =
+        timed("conv-fast --set seeded --layout nhwc --threads 1", |row, label| match label {
+            "polyblas packed fast" => 1.0,
+            "polyblas packed" if row == 3 => 0.9,
+            "ort-blocked packed" => 2.1,
+            _ => 3.0,
+        });
+    assert!((PEER.of(&rows[3]).unwrap() - 2.1).abs() < 1e-9);
+    assert_eq!(verdicts(&rows, Avx2, "Fast convolution"), ["met", "missed: each ≥ 1"]);
 }
 
 #[test]

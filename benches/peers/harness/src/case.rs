@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Real;
+use crate::{Conv, Real};
 
 /// alpha of scal: so close to -1 that millions of calls leave the data finite and normal.
 pub const SCAL_ALPHA: f64 = -1.0 - f32::EPSILON as f64;
@@ -19,6 +19,10 @@ pub enum Case {
     Pool(Pool),
     /// A level-1 op.
     Vector(Vector),
+    /// A convolution or a gradient, whose pass says what each operand is.
+    Conv(Conv),
+    /// `out = activation(a)`.
+    Activate(Activate),
 }
 
 impl Case {
@@ -43,6 +47,11 @@ impl Case {
                 VectorOp::Stats => [n, 0, 4, 0],
             }
             .map(|elements| elements * ty.size()),
+            Case::Conv(conv) => {
+                let [a, b, out] = conv.shapes().map(|shape| 4 * shape.iter().product::<usize>());
+                [a, b, out, 0]
+            }
+            Case::Activate(Activate { n, .. }) => [4 * n, 0, 4 * n, 0],
         }
     }
 }
@@ -151,6 +160,9 @@ pub struct Pool {
     pub pad: usize,
     /// The count of outputs is rounded up.
     pub ceil: bool,
+    /// The windows follow from the two shapes, and the four fields above mean nothing.
+    #[serde(default)]
+    pub adaptive: bool,
 }
 
 /// What a pooling window yields.
@@ -201,4 +213,27 @@ pub enum VectorOp {
     Dot,
     /// `out` gets the min, max, mean and deviation of `a`.
     Stats,
+}
+
+/// An activation of a contiguous f32 vector.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Activate {
+    /// The function.
+    pub activation: Activation,
+    /// Elements in each vector.
+    pub n: usize,
+}
+
+/// The activation functions.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activation {
+    /// max(x, 0).
+    Relu,
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by its tanh approximation.
+    GeluTanh,
+    /// x · sigmoid(x).
+    Silu,
 }

@@ -8,12 +8,14 @@
 
 mod arena;
 mod case;
+mod conv;
 mod heap;
 mod protocol;
 mod worker;
 
 pub use arena::{Arena, Operands, Real, Regions};
 pub use case::*;
+pub use conv::{Conv, ConvPass};
 pub use heap::{CountingAllocator, HeapUse};
 pub use protocol::{Reply, Request};
 pub use worker::{Declined, Runner, Setup, repeat, serve};

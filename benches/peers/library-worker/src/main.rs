@@ -2,6 +2,7 @@
 //! libxsmm and ggml through their own C interfaces.
 
 mod cblas;
+mod convolution;
 mod ggml;
 mod libxsmm;
 mod onednn;
@@ -12,6 +13,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use anyhow::{Context, Result, bail};
 use harness::{Case, Gemm, Operands, Runner, Setup, Type, Vector, serve};
 use libloading::Library;
+
+use convolution::convolve;
+use primitive::Format;
 
 fn main() -> Result<()> {
     let setup = Setup::from_args()?;
@@ -25,6 +29,14 @@ fn main() -> Result<()> {
         match (setup.library.as_str(), case) {
             ("onednn", Case::Gemm(g)) if has_type(&g, Type::F32) => onednn::sgemm(library, g),
             ("onednn", Case::Pool(pool)) => onednn::pool(library, pool, bytes),
+            ("onednn", Case::Activate(case)) => onednn::activate(library, case, bytes),
+            ("onednn", Case::Conv(conv)) => convolve(library, conv, None, bytes),
+            ("onednn-chosen", Case::Conv(conv)) => {
+                convolve(library, conv, Some(Format::Any), bytes)
+            }
+            ("onednn-blocked", Case::Conv(conv)) => {
+                convolve(library, conv, Some(onednn::channel_blocks(library)?), bytes)
+            }
             ("onednn-matmul", Case::Gemm(g)) => onednn::matmul(library, g, bytes),
             ("ggml", Case::Gemm(g)) => ggml::gemm(library, g, bytes, setup.threads),
             ("libxsmm", Case::Gemm(g)) if has_type(&g, Type::F32) => {
@@ -110,7 +122,7 @@ fn version(library: Symbols, name: &str) -> Result<String> {
         "blis" => text("bli_info_get_version_str")?,
         "ggml" => text("ggml_version")?,
         "libxsmm" => text("xsmm_version")?,
-        "onednn" | "onednn-matmul" => onednn::version(library)?,
+        _ if name.starts_with("onednn") => onednn::version(library)?,
         "mkl" => {
             let mut buffer = [0u8; 256];
             // SAFETY: the signature in mkl_service.h; it writes no more than the given length.

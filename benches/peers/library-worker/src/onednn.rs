@@ -1,11 +1,11 @@
-//! oneDNN's BLAS-like function, and its matmul and pooling primitives.
+//! oneDNN's BLAS-like function, and its matmul, pooling and eltwise primitives.
 
 use std::ffi::c_int;
 
 use anyhow::{Result, bail, ensure};
-use harness::{Declined, Gemm, Operands, Pass, Pool, PoolKind, Runner, Type, repeat};
+use harness::{Activate, Declined, Gemm, Operands, Pass, Pool, PoolKind, Runner, Type, repeat};
 
-use crate::primitive::{Argument, Builder, Direction};
+use crate::primitive::{Argument, Builder, Direction, Format};
 use crate::{Symbols, leading};
 
 #[rustfmt::skip]
@@ -18,6 +18,18 @@ pub fn version(library: Symbols) -> Result<String> {
     let [major, minor, patch] =
         unsafe { *library.get::<extern "C" fn() -> *const [c_int; 3]>("dnnl_version")?() };
     Ok(format!("{major}.{minor}.{patch}"))
+}
+
+/// The blocks of channels that fill a vector of its instruction set.
+pub fn channel_blocks(library: Symbols) -> Result<Format> {
+    const AVX512_CORE: c_int = 0x27;
+    // SAFETY: the signature in dnnl.h.
+    let isa = unsafe { library.get::<extern "C" fn() -> c_int>("dnnl_get_effective_cpu_isa") }?();
+    Ok(if isa & AVX512_CORE == AVX512_CORE { Format::BlocksOf16 } else { Format::BlocksOf8 })
+}
+
+pub fn dense_strides([_, c, h, w]: [usize; 4], channels_last: bool) -> [usize; 4] {
+    if channels_last { [h * w * c, 1, w * c, c] } else { [c * h * w, h * w, w, 1] }
 }
 
 pub fn sgemm(library: Symbols, g: Gemm) -> Result<Runner<'static>> {
@@ -41,7 +53,7 @@ pub fn matmul(library: Symbols, g: Gemm, x: Operands<u8>) -> Result<Runner<'stat
     let a = builder.strided([g.m, g.k], g.a_strides(), g.ty)?;
     let b = builder.strided([g.k, g.n], g.b_strides(), g.b_type)?;
     let c = builder.strided([g.m, g.n], [g.n, 1], g.ty)?;
-    let wanted = if g.packed { builder.any_format([g.k, g.n], g.b_type)? } else { b };
+    let wanted = if g.packed { builder.formatted([g.k, g.n], Format::Any, g.b_type)? } else { b };
     let matmul = builder.matmul([a, wanted, c], g.accumulate)?;
     // They are hundreds of times slower than any other peer, and one call could take minutes.
     ensure!(
@@ -74,13 +86,8 @@ pub fn pool(library: Symbols, pool: Pool, operands: Operands<u8>) -> Result<Runn
         Declined("its average would count the overhang as padding")
     );
     let mut builder = Builder::new(library)?;
-    let [x, y] = [pool.input, pool.output].map(|shape @ [_, c, h, w]| {
-        let strides = match pool.channels_last {
-            true => [h * w * c, 1, w * c, c],
-            false => [c * h * w, h * w, w, 1],
-        };
-        builder.strided(shape, strides, Type::F32)
-    });
+    let [x, y] = [pool.input, pool.output]
+        .map(|shape| builder.strided(shape, dense_strides(shape, pool.channels_last), Type::F32));
     let (x, y) = (x?, y?);
     match pool.pass {
         Pass::Forward => {
@@ -113,4 +120,19 @@ pub fn pool(library: Symbols, pool: Pool, operands: Operands<u8>) -> Result<Runn
             builder.runner(backward, &arguments)
         }
     }
+}
+
+pub fn activate(
+    library: Symbols,
+    case: Activate,
+    operands: Operands<u8>,
+) -> Result<Runner<'static>> {
+    let mut builder = Builder::new(library)?;
+    let vector = builder.strided([case.n], [1], Type::F32)?;
+    let eltwise = builder.eltwise(case.activation, vector)?;
+    let arguments = [
+        (Argument::Source, builder.memory(vector, operands.a)?),
+        (Argument::Result, builder.memory(vector, operands.out)?),
+    ];
+    builder.runner(eltwise, &arguments)
 }

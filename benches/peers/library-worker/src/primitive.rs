@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{self, null_mut};
 
 use anyhow::{Result, ensure};
-use harness::{Declined, Pool, PoolKind, Runner, Type};
+use harness::{Activation, Conv, ConvPass, Declined, Pool, PoolKind, Runner, Type};
 
 use crate::{Owned, Raw, Symbols, repeat_bound};
 
@@ -13,7 +13,7 @@ const UNIMPLEMENTED: c_int = 3;
 const CPU_ENGINE: c_int = 1;
 const IN_ORDER_STREAM: c_int = 1;
 const USER_SCRATCHPAD: c_int = 1;
-const ANY_FORMAT: c_int = 1;
+const DIRECT_CONVOLUTION: c_int = 1;
 const FORWARD_TRAINING: c_int = 64;
 const FORWARD_INFERENCE: c_int = 96;
 const QUERY_IMPLEMENTATION: c_int = 8;
@@ -24,8 +24,8 @@ const ALLOCATE: Raw = ptr::without_provenance_mut(usize::MAX);
 /// `dnnl_dims_t`.
 type Dims = [i64; 12];
 
-fn dims<const N: usize>(sizes: [usize; N]) -> Dims {
-    std::array::from_fn(|axis| sizes.get(axis).map_or(0, |&size| size as i64))
+fn dims(sizes: impl AsRef<[usize]>) -> Dims {
+    std::array::from_fn(|axis| sizes.as_ref().get(axis).map_or(0, |&size| size as i64))
 }
 
 fn type_code(ty: Type) -> c_int {
@@ -35,6 +35,18 @@ fn type_code(ty: Type) -> c_int {
         Type::F32 => 3,
         Type::F64 => 7,
     }
+}
+
+/// `dnnl_format_tag_t`.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Format {
+    /// Whichever the primitive prefers.
+    Any = 1,
+    /// `nChw16c`.
+    BlocksOf16 = 78,
+    /// `nChw8c`.
+    BlocksOf8 = 102,
 }
 
 /// A memory descriptor.
@@ -59,6 +71,7 @@ pub enum Argument {
     Scratchpad = 80,
     SourceGradient = 129,
     ResultGradient = 145,
+    WeightsGradient = 161,
 }
 
 #[repr(C)]
@@ -112,20 +125,33 @@ impl Builder {
         Ok(new)
     }
 
-    pub fn strided<const N: usize>(
+    pub fn strided<Sizes: AsRef<[usize]>>(
         &mut self,
-        shape: [usize; N],
-        strides: [usize; N],
+        shape: Sizes,
+        strides: Sizes,
         ty: Type,
     ) -> Result<Layout> {
         Ok(Layout(create!(self, "memory_desc", "memory_desc_create_with_strides",
-            N as c_int => c_int, &dims(shape) => &Dims, type_code(ty) => c_int, &dims(strides) => &Dims)))
+            shape.as_ref().len() as c_int => c_int, &dims(shape) => &Dims, type_code(ty) => c_int, &dims(strides) => &Dims)))
     }
 
-    /// A layout that the primitive will choose.
-    pub fn any_format(&mut self, shape: [usize; 2], ty: Type) -> Result<Layout> {
+    pub fn formatted(
+        &mut self,
+        shape: impl AsRef<[usize]>,
+        format: Format,
+        ty: Type,
+    ) -> Result<Layout> {
         Ok(Layout(create!(self, "memory_desc", "memory_desc_create_with_tag",
-            2 => c_int, &dims(shape) => &Dims, type_code(ty) => c_int, ANY_FORMAT => c_int)))
+            shape.as_ref().len() as c_int => c_int, &dims(shape) => &Dims, type_code(ty) => c_int, format => Format)))
+    }
+
+    pub fn are_equal(&self, a: Layout, b: Layout) -> Result<bool> {
+        // SAFETY: the signature in dnnl.h; `self` owns both layouts.
+        Ok(unsafe {
+            let equal: unsafe extern "C" fn(Raw, Raw) -> c_int =
+                self.library.get("dnnl_memory_desc_equal")?;
+            equal(a.0, b.0) != 0
+        })
     }
 
     /// The layout in which a primitive takes an argument.
@@ -219,6 +245,46 @@ impl Builder {
             attributes => Raw)))
     }
 
+    /// The layouts are those of x, w and y, or of their gradients.
+    pub fn convolution(&mut self, conv: &Conv, [x, w, y]: [Layout; 3]) -> Result<Descriptor> {
+        let attributes = self.attributes()?;
+        let [stride, gaps, pad] =
+            &[conv.stride, conv.dilation - 1, conv.pad].map(|size| dims([size; 2]));
+        // No bias, and no forward primitive as a hint.
+        let none: Raw = null_mut();
+        Ok(Descriptor(match conv.pass {
+            ConvPass::Forward => {
+                create!(self, "primitive_desc", "convolution_forward_primitive_desc_create",
+                self.engine => Raw, FORWARD_INFERENCE => c_int, DIRECT_CONVOLUTION => c_int,
+                x.0 => Raw, w.0 => Raw, none => Raw, y.0 => Raw,
+                stride => &Dims, gaps => &Dims, pad => &Dims, pad => &Dims, attributes => Raw)
+            }
+            ConvPass::BackwardData => {
+                create!(self, "primitive_desc", "convolution_backward_data_primitive_desc_create",
+                self.engine => Raw, DIRECT_CONVOLUTION => c_int, x.0 => Raw, w.0 => Raw, y.0 => Raw,
+                stride => &Dims, gaps => &Dims, pad => &Dims, pad => &Dims, none => Raw, attributes => Raw)
+            }
+            ConvPass::BackwardWeights => {
+                create!(self, "primitive_desc", "convolution_backward_weights_primitive_desc_create",
+                self.engine => Raw, DIRECT_CONVOLUTION => c_int, x.0 => Raw, w.0 => Raw, none => Raw, y.0 => Raw,
+                stride => &Dims, gaps => &Dims, pad => &Dims, pad => &Dims, none => Raw, attributes => Raw)
+            }
+        }))
+    }
+
+    pub fn eltwise(&mut self, activation: Activation, layout: Layout) -> Result<Descriptor> {
+        let attributes = self.attributes()?;
+        let (algorithm, alpha) = match activation {
+            Activation::Relu => (0x20, 0.0),
+            Activation::GeluTanh => (0x2b, 0.0),
+            Activation::Silu => (0x2c, 1.0),
+            Activation::Gelu => (0x31, 0.0),
+        };
+        Ok(Descriptor(create!(self, "primitive_desc", "eltwise_forward_primitive_desc_create",
+            self.engine => Raw, FORWARD_INFERENCE => c_int, algorithm => c_int, layout.0 => Raw, layout.0 => Raw,
+            alpha => f32, 0.0 => f32, attributes => Raw)))
+    }
+
     /// Runs a primitive now.
     pub fn run(&mut self, descriptor: Descriptor, arguments: &[(Argument, Memory)]) -> Result<()> {
         let call = self.bind(descriptor, arguments)?;
@@ -231,10 +297,18 @@ impl Builder {
         arguments: &[(Argument, Memory)],
     ) -> Result<Runner<'static>> {
         let call = self.bind(descriptor, arguments)?;
-        Ok(repeat_bound(move || self.execute(&call)))
+        Ok(self.runner_of(vec![call]))
     }
 
-    fn bind(&mut self, descriptor: Descriptor, arguments: &[(Argument, Memory)]) -> Result<Call> {
+    pub fn runner_of(self, calls: Vec<Call>) -> Runner<'static> {
+        repeat_bound(move || calls.iter().try_for_each(|call| self.execute(call)))
+    }
+
+    pub fn bind(
+        &mut self,
+        descriptor: Descriptor,
+        arguments: &[(Argument, Memory)],
+    ) -> Result<Call> {
         let scratchpad = (Argument::Scratchpad, self.own_memory(descriptor, Argument::Scratchpad)?);
         let bindings = arguments.iter().copied().chain([scratchpad]);
         Ok(Call {
@@ -246,7 +320,7 @@ impl Builder {
     }
 
     /// On OpenMP's threads a primitive has finished when this returns.
-    fn execute(&self, Call { primitive, bindings, execute }: &Call) -> Result<()> {
+    pub fn execute(&self, Call { primitive, bindings, execute }: &Call) -> Result<()> {
         // SAFETY: `self` owns the primitive and its memories, which have the layouts that it was made for.
         let status =
             unsafe { execute(*primitive, self.stream, bindings.len() as c_int, bindings.as_ptr()) };
@@ -255,7 +329,7 @@ impl Builder {
     }
 }
 
-struct Call {
+pub struct Call {
     primitive: Raw,
     bindings: Vec<Binding>,
     execute: unsafe extern "C" fn(Raw, Raw, c_int, *const Binding) -> c_int,

@@ -5,12 +5,12 @@ use std::env;
 
 use anyhow::{Context, Result, bail};
 use harness::{
-    AXPY_ALPHA, Arena, Case, CountingAllocator, Gemm, Operands, Pass, PoolKind, Real, Regions,
-    Runner, SCAL_ALPHA, Setup, Type, Vector, VectorOp, repeat, serve,
+    AXPY_ALPHA, Arena, Case, ConvPass, CountingAllocator, Gemm, Operands, Pass, PoolKind, Real,
+    Regions, Runner, SCAL_ALPHA, Setup, Type, Vector, VectorOp, repeat, serve,
 };
 use polyblas::{
-    Element, Engine, Factor, MatMut, MatRef, Packed, Pool, Rounding, Saved, Scalar, TensorMut,
-    TensorRef, bf16, f16,
+    Activation, Conv, Element, Engine, Factor, MatMut, MatRef, Packed, Pool, Rounding, Saved,
+    Scalar, TensorMut, TensorRef, Weights, bf16, f16,
 };
 
 #[global_allocator]
@@ -29,6 +29,8 @@ fn main() -> Result<()> {
                 (Type::Bf16, Type::Bf16) => gemm::<bf16, bf16>(engine, g, arena, regions)?,
                 _ => bail!("no suite has {case:?}"),
             },
+            Case::Conv(c) => conv(engine, c, arena, regions)?,
+            Case::Activate(case) => activate(engine, case.activation),
             Case::Pool(p) => pool(engine, p),
             Case::Vector(Vector { op, ty: Type::F32, .. }) => vector::<f32>(engine, op),
             Case::Vector(Vector { op, ty: Type::F64, .. }) => vector::<f64>(engine, op),
@@ -103,13 +105,18 @@ fn tensor_mut<T>(
 }
 
 fn pool(engine: &Engine, p: harness::Pool) -> Runner<'_> {
-    let window = match p.kind {
-        PoolKind::Max => Pool::max([p.kernel; 2]),
-        PoolKind::AvgIncludePad => Pool::avg_include_pad([p.kernel; 2]),
-        PoolKind::AvgExcludePad => Pool::avg_exclude_pad([p.kernel; 2]),
+    let kind = match p.kind {
+        PoolKind::Max => polyblas::PoolKind::Max,
+        PoolKind::AvgIncludePad => polyblas::PoolKind::AvgIncludePad,
+        PoolKind::AvgExcludePad => polyblas::PoolKind::AvgExcludePad,
     };
     let rounding = if p.ceil { Rounding::Ceil } else { Rounding::Floor };
-    let pool = window.stride([p.stride; 2]).pad([p.pad; 2]).rounding(rounding);
+    let pool = match p.adaptive {
+        true => Pool::adaptive(kind, &p.output[2..]),
+        false => {
+            Pool::new(kind, [p.kernel; 2]).stride([p.stride; 2]).pad([p.pad; 2]).rounding(rounding)
+        }
+    };
     let last = p.channels_last;
     let (source, result) =
         if p.pass == Pass::Backward { (p.output, p.input) } else { (p.input, p.output) };
@@ -128,6 +135,45 @@ fn pool(engine: &Engine, p: harness::Pool) -> Runner<'_> {
             }
             Pass::Backward => engine.pool_backward(&pool, Saved::Nothing, source, result),
         }?)
+    })
+}
+
+fn conv<'a>(
+    engine: &'a Engine,
+    c: harness::Conv,
+    arena: &mut Arena,
+    regions: &Regions,
+) -> Result<Runner<'a>> {
+    let conv = Conv::new()
+        .stride([c.stride; 2])
+        .pad([c.pad; 2])
+        .dilation([c.dilation; 2])
+        .groups(c.groups);
+    let conv = if c.fast { conv.allow_fast() } else { conv };
+    let ([a, b, out], last) = (c.shapes(), c.channels_last);
+    let w = tensor(arena.operands::<f32, f32>(regions)?.b, b, last)?;
+    let packed = c.packed.then(|| engine.pack_weights(w)).transpose()?;
+    Ok(repeat(move |x: &mut Operands<f32>| {
+        let (a, b, out) =
+            (tensor(x.a, a, last)?, tensor(x.b, b, last)?, tensor_mut(x.out, out, last)?);
+        let w = packed.as_ref().map_or(b.into(), Weights::from);
+        Ok(match c.pass {
+            ConvPass::Forward => engine.conv(&conv, a, w, out),
+            ConvPass::BackwardData => engine.conv_backward_data(&conv, a, w, out),
+            ConvPass::BackwardWeights => engine.conv_backward_weights(&conv, a, b, out),
+        }?)
+    }))
+}
+
+fn activate(engine: &Engine, activation: harness::Activation) -> Runner<'_> {
+    let activation = match activation {
+        harness::Activation::Relu => Activation::Relu,
+        harness::Activation::Gelu => Activation::Gelu,
+        harness::Activation::GeluTanh => Activation::GeluTanh,
+        harness::Activation::Silu => Activation::Silu,
+    };
+    repeat(move |x: &mut Operands<f32>| {
+        Ok(engine.activate::<f32>(activation, &*x.a, &mut *x.out)?)
     })
 }
 

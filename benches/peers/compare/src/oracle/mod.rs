@@ -2,8 +2,10 @@
 //!
 //! Most data are odd multiples of 1/16 below 1. Sums of their products are exact in any order,
 //! in f32 too, and the halves hold them exactly: so a result is either right or wrong, with no tolerance
-//! but the one rounding of a bf16 result.
+//! but the one rounding of a bf16 result, and Winograd's transforms.
 
+mod activation;
+mod conv;
 mod gemm;
 mod pool;
 mod vector;
@@ -34,11 +36,30 @@ pub fn prepare(case: Case, arena: &mut Arena, regions: &Regions) -> Result<Box<d
             _ => bail!("no suite has {case:?}"),
         },
         Case::Pool(pool) => Box::new(pool::Pooled::new(pool, arena, regions)?),
+        Case::Conv(case) => Box::new(conv::expected(case, arena, regions)?),
+        Case::Activate(case) => Box::new(activation::expected(case, arena, regions)?),
         Case::Vector(v) if v.ty == Type::F32 => {
             Box::new(vector::Level1::<f32>::new(v, arena, regions)?)
         }
         Case::Vector(v) => Box::new(vector::Level1::<f64>::new(v, arena, regions)?),
     })
+}
+
+/// The whole f32 result of a call that only writes it.
+struct Expected {
+    values: Vec<f64>,
+    tolerance: f64,
+}
+
+impl Oracle for Expected {
+    fn reset(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
+        arena.operands::<f32, f32>(regions)?.out.fill(f32::NAN);
+        Ok(())
+    }
+
+    fn check(&self, arena: &mut Arena, regions: &Regions) -> Result<()> {
+        compare(arena.operands::<f32, f32>(regions)?.out, |i| self.values[i], self.tolerance)
+    }
 }
 
 /// A random sequence, read by index, so that an oracle keeps no copy of its inputs.

@@ -67,7 +67,11 @@ fn for_each_window(pool: &Pool, mut visit: impl FnMut(usize, &[Tap], f64)) {
     let [_, channels, height, width] = pool.input;
     let [_, _, rows, columns] = pool.output;
     // The real elements on one axis, and the taps inside the padding.
-    let span = |output: usize, side: usize| {
+    let span = |output: usize, outputs: usize, side: usize| {
+        if pool.adaptive {
+            let window = output * side / outputs..((output + 1) * side).div_ceil(outputs);
+            return (window.clone(), window.len());
+        }
         let start = output * pool.stride;
         let end = (start + pool.kernel).min(side + 2 * pool.pad);
         (start.saturating_sub(pool.pad)..(end - pool.pad).min(side), end - start)
@@ -82,8 +86,8 @@ fn for_each_window(pool: &Pool, mut visit: impl FnMut(usize, &[Tap], f64)) {
             (within / (rows * columns), within % (rows * columns), height * width, 1)
         };
         let plane = image * channels * height * width + channel * channel_step;
-        let (real_rows, padded_rows) = span(place / columns, height);
-        let (real_columns, padded_columns) = span(place % columns, width);
+        let (real_rows, padded_rows) = span(place / columns, rows, height);
+        let (real_columns, padded_columns) = span(place % columns, columns, width);
         taps.clear();
         for row in real_rows {
             let indices = real_columns.clone().map(|column| row * width + column);
