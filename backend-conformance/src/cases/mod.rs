@@ -18,9 +18,13 @@ use crate::{Level, Vectors, cost};
 
 pub(crate) const ELEMENT_TYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
-const VECTOR_FILES: [(&str, &str); 2] = [
+const POOL_VECTORS: [(&str, &str); 2] = [
     ("pool-pytorch.jsonl, ", include_str!("../../vectors/pool-pytorch.jsonl")),
     ("pool-mxnet.jsonl, ", include_str!("../../vectors/pool-mxnet.jsonl")),
+];
+const CONV_VECTORS: [(&str, &str); 2] = [
+    ("conv-pytorch.jsonl, ", include_str!("../../vectors/conv-pytorch.jsonl")),
+    ("adaptive-pytorch.jsonl, ", include_str!("../../vectors/adaptive-pytorch.jsonl")),
 ];
 
 /// The [effort](cost::effort) up to which a case is run on every kind of data, and up to which every third case is run
@@ -78,12 +82,7 @@ fn collect(level: Level) -> (Vec<Case>, Vec<String>) {
             add(&mut cases);
         }
     }
-    for (name, text) in VECTOR_FILES {
-        match Vectors::read_named(text.as_bytes(), name) {
-            Ok(vectors) => cases.add_vectors(&vectors),
-            Err(error) => cases.errors.push(error.to_string()),
-        }
-    }
+    POOL_VECTORS.into_iter().for_each(|file| cases.add_vectors(file));
     for dtype in ELEMENT_TYPES {
         cases.dtype = dtype;
         tensors::add(&mut cases);
@@ -94,6 +93,7 @@ fn collect(level: Level) -> (Vec<Case>, Vec<String>) {
             add(&mut cases);
         }
     }
+    CONV_VECTORS.into_iter().for_each(|file| cases.add_vectors(file));
     (cases.all, cases.errors)
 }
 
@@ -181,7 +181,11 @@ impl Cases {
         }
     }
 
-    fn add_vectors(&mut self, vectors: &Vectors) {
+    fn add_vectors(&mut self, (name, text): (&str, &str)) {
+        let vectors = match Vectors::read_named(text.as_bytes(), name) {
+            Ok(vectors) => vectors,
+            Err(error) => return self.errors.push(error.to_string()),
+        };
         let light = if self.is_full() { 1 } else { 16 };
         let cases = vectors.cases(&mut |dtype| {
             self.dtype = dtype;

@@ -54,7 +54,11 @@ macro_rules! if_it_is_the_op {
 
 impl<O: Operation> Ops<f32> for Flawed<O> {
     fn features(&self) -> Features {
-        Features::BATCH | Features::EPILOGUE | Features::INDICES
+        Features::BATCH
+            | Features::EPILOGUE
+            | Features::INDICES
+            | Features::ACTIVATIONS
+            | Features::ADAPTIVE
     }
 
     if_it_is_the_op!(
@@ -64,6 +68,10 @@ impl<O: Operation> Ops<f32> for Flawed<O> {
         dot(Dot),
         stats(StatsOp),
         pool(PoolForward),
-        pool_backward(PoolBackward)
+        pool_backward(PoolBackward),
+        activate(Activate),
+        conv(ConvForward),
+        conv_backward_data(ConvBackwardData),
+        conv_backward_weights(ConvBackwardWeights)
     );
 }

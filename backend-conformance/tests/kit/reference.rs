@@ -23,6 +23,8 @@ fn it_reproduces_every_vector_in_every_type() {
     let files = [
         (include_str!("../../vectors/pool-pytorch.jsonl"), 250),
         (include_str!("../../vectors/pool-mxnet.jsonl"), 200),
+        (include_str!("../../vectors/conv-pytorch.jsonl"), 60),
+        (include_str!("../../vectors/adaptive-pytorch.jsonl"), 40),
     ];
     for (text, count) in files {
         let vectors = Vectors::read(text.as_bytes()).unwrap();
@@ -51,6 +53,12 @@ fn empty_and_lowered_calls_are_right() {
         "pool f32 max shape=0x3x4x4 kernel=2x2 indices=i32",
         "pool f32 max shape=0x1x1000000000000 kernel=global",
         "pool_backward f32 max shape=2x0x4x4 kernel=2x2 indices=i64",
+        "pool f32 max shape=0x3x4 adaptive=3",
+        "activate f32 m=3 n=0 activation=gelu",
+        "conv f32 shape=0x4x5x5 filters=2 kernel=3x3 bias=per_filter beta=1",
+        "conv_transpose f16 shape=0x4x5 filters=2 kernel=3 w=packed",
+        "conv_backward_data f64 shape=0x4x1000000000000 filters=2 kernel=3",
+        "conv_backward_weights f32 shape=0x2x3x3x3 filters=2 kernel=2x2x2 dw=-200,70,25,7,2",
     ];
     Suite::of_calls(lines.map(call)).run(REFERENCE).assert_passed();
 }

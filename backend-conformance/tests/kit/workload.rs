@@ -31,6 +31,13 @@ fn every_op_is_right_on_the_reference_after_timing_and_wrong_when_skipped() {
         "pool_backward f32 max shape=1x2x5x6x7 kernel=2x3x2 stride=1x2x1 dilation=2x1x2",
         "pool_backward f32 max shape=2x3x9x9 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
         "pool_backward f64 avg_exclude_pad shape=2x3x9x9 kernel=3x3 stride=2x2 pad=1x1",
+        "pool_backward f32 max shape=2x3x9x4 adaptive=4x7 indices=i32",
+        "activate bf16 n=300 activation=gelu in_place=true",
+        "conv f32 shape=2x4x9x9 filters=6 groups=2 kernel=3x3 w=packed beta=1 activation=silu",
+        "conv f32 shape=1x4x9x9 filters=6 kernel=3x3 pad=1x1 precision=fast",
+        "conv_transpose f16 shape=1x4x5 filters=3 kernel=3 stride=2 output_pad=1 bias=per_filter",
+        "conv_backward_data f64 shape=1x2x4x5x6 filters=3 kernel=2x2x2 layout=ndhwc",
+        "conv_backward_weights f32 shape=3x2x30x30 filters=2 kernel=2x2",
     ] {
         let mut workload = Workload::new(&call(line), None).unwrap();
         workload.time(&REFERENCE, 2).unwrap();

@@ -3,8 +3,9 @@
 use super::*;
 
 fn small_products() -> Suite<'static> {
-    f32_cases_of::<Gemm>(Level::Light)
-        .only(|call| polyblas_conformance::Workload::arithmetic(call) < 40_000)
+    f32_cases_of::<Gemm>(Level::Light).only(|call| {
+        polyblas_conformance::Workload::arithmetic(call) < 40_000 && is_at_most_relu(call)
+    })
 }
 
 /// A product that is right if `term` multiplies, `scaled` is `beta·c` or 0, and `relu` keeps NaN.

@@ -1,6 +1,8 @@
 //! Backends with one deliberate fault each. The kit must catch it, and print a line that reproduces it.
 
+mod activation;
 mod conduct;
+mod conv;
 mod gemm;
 mod level1;
 mod pool;
@@ -14,6 +16,11 @@ use crate::{REFERENCE, call};
 
 fn f32_cases_of<O: Operation>(level: Level) -> Suite<'static> {
     Suite::new().level(level).only(|call| call.op().name() == O::NAME && call.dtype() == DType::F32)
+}
+
+/// Whether `call` has no other activation than ReLU.
+fn is_at_most_relu(call: &Call) -> bool {
+    call.to_string().split_once("activation=").is_none_or(|(_, rest)| rest.starts_with("relu"))
 }
 
 #[track_caller]

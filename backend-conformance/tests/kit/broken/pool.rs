@@ -107,3 +107,44 @@ fn backward_trusts_an_index_outside_its_window() {
         args.dx().upload(&sums)
     });
 }
+
+#[test]
+fn an_adaptive_windows_end_is_rounded_down() {
+    caught::<PoolForward>("y[", |mut args| {
+        right(&mut args)?;
+        let (geometry, x) = (args.op().geometry(), args.x().ncdhw().host()?);
+        if geometry.is_adaptive() && geometry.kind() != PoolKind::Max {
+            let mut y = args.y().ncdhw().host()?;
+            for at @ [n, c, ..] in each::<5>(y.layout().shape()) {
+                let edge = |axis: usize, step| {
+                    let PoolAxis { input, output, .. } = geometry.dhw()[axis];
+                    (at[2 + axis] + step) * input / output
+                };
+                let sizes = [0, 1, 2].map(|axis| (edge(axis, 1) - edge(axis, 0)).max(1));
+                let value = |[d, h, w]: [usize; 3]| {
+                    x[[n, c, edge(0, 0) + d, edge(1, 0) + h, edge(2, 0) + w]]
+                };
+                y[at] = each(&sizes).map(value).sum::<f32>() / each::<3>(&sizes).count() as f32;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn adaptive_windows_that_overlap_do_not_add_up() {
+    caught::<PoolBackward>("dx[", |mut args| {
+        right(&mut args)?;
+        let (geometry, dy) = (args.op().geometry(), args.dy().ncdhw().host()?);
+        if geometry.is_adaptive() && geometry.kind() != PoolKind::Max {
+            let mut dx = args.dx().ncdhw().host()?;
+            for at @ [n, c, ..] in each::<5>(dy.layout().shape()) {
+                let taps = [0, 1, 2].map(|axis| geometry.dhw()[axis].taps(at[2 + axis]));
+                let (sizes, [d, h, w]) = (taps.map(|taps| taps.count), taps.map(|taps| taps.first));
+                let share = dy[at] / sizes.iter().product::<usize>() as f32;
+                each(&sizes).for_each(|[i, j, k]| dx[[n, c, d + i, h + j, w + k]] = share);
+            }
+        }
+        Ok(())
+    });
+}
