@@ -65,18 +65,28 @@ impl Window<'_> {
         self.taps.iter().any(|taps| taps.count == 0)
     }
 
-    /// The first of its largest elements or its last NaN, and where that is.
+    /// The first of its largest elements, or its last NaN.
     #[inline(always)]
-    fn max<T: Element>(&self, x: &Input<'_, T>) -> Option<(T, Index)> {
-        let [d, h, w] = self.taps.map(|taps| taps.first);
-        let first = [self.output[0], self.output[1], d, h, w];
-        let mut best = (!self.is_empty()).then(|| (x[first], first))?;
+    fn max<T: Element>(&self, x: &Input<'_, T>) -> T {
+        let mut max = if self.is_empty() { T::LOWEST } else { narrow(f64::NEG_INFINITY) };
         self.each_element(|at| {
-            // A branch on the data would be mispredicted half of the time.
-            best =
-                select_unpredictable((x[at] > best.0) | to_f64(x[at]).is_nan(), (x[at], at), best);
+            // A branch on which is larger would be mispredicted half of the time.
+            let larger = select_unpredictable(x[at] > max, x[at], max);
+            max = if to_f64(x[at]).is_nan() { x[at] } else { larger };
         });
-        Some(best)
+        max
+    }
+
+    /// Where its [max](Self::max) is.
+    #[inline(always)]
+    fn winner<T: Element>(&self, x: &Input<'_, T>) -> Option<Index> {
+        let (max, mut winner) = (self.max(x), None);
+        self.each_element(|at| {
+            if x[at] == max && winner.is_none() || to_f64(x[at]).is_nan() {
+                winner = Some(at);
+            }
+        });
+        winner
     }
 
     #[inline(always)]
@@ -114,9 +124,9 @@ impl<T: Element> Kernel<PoolForward, T> for Loops {
         let mut y = y.ncdhw().host()?;
         for plane in planes(y.layout()) {
             match geometry.kind().exhaustive() {
-                PoolKind::Max => each_window(geometry, plane, |window| {
-                    y[window.output] = window.max(&x).map_or(T::LOWEST, |(max, _)| max);
-                }),
+                PoolKind::Max => {
+                    each_window(geometry, plane, |window| y[window.output] = window.max(&x));
+                }
                 PoolKind::AvgIncludePad | PoolKind::AvgExcludePad => {
                     each_window(geometry, plane, |window| y[window.output] = window.average(&x));
                 }
@@ -138,7 +148,7 @@ fn write_indices<T: Element, I: PoolIndex>(
     let mut indices = indices.ncdhw().host()?;
     for plane in planes(indices.layout()) {
         each_window(geometry, plane, |window| {
-            let index = window.max(x).map_or(-1, |(_, at)| window.plane_index(at));
+            let index = window.winner(x).map_or(-1, |at| window.plane_index(at));
             indices[window.output] = I::from_index(index);
         });
     }
@@ -151,7 +161,7 @@ impl<T: Element> Kernel<PoolBackward, T> for Loops {
             Saved::Input(x) => {
                 let x = x.ncdhw().host()?;
                 backward(args, |window, dy, add| {
-                    window.max(&x).into_iter().for_each(|(_, at)| add(at, dy))
+                    window.winner(&x).into_iter().for_each(|at| add(at, dy))
                 })
             }
             Saved::Indices32(indices) => backward_from_indices(args, indices),
