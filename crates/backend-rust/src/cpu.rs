@@ -6,6 +6,7 @@ use std::sync::Arc;
 use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{Element, Ops, Plan, Spread, every_op};
 
+use crate::conv::Convolver;
 use crate::gemm::KernelRecord;
 use crate::level1::Level1;
 use crate::simd::lanes::PoolVector;
@@ -16,6 +17,7 @@ pub(crate) struct Cpu<V, T: Element> {
     pub workers: Arc<Workers>,
     pub gemm: KernelRecord,
     level1: Level1<T>,
+    convolver: Convolver,
     types: PhantomData<fn(V)>,
 }
 
@@ -24,18 +26,19 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     /// The CPU must have the instruction set of `V`.
     pub unsafe fn boxed(workers: &Arc<Workers>, gemm: KernelRecord) -> Box<dyn Ops<T>> {
         // SAFETY: the CPU has `V`.
-        let level1 = unsafe { Level1::new::<V>(workers) };
-        Box::new(Self { workers: Arc::clone(workers), gemm, level1, types: PhantomData })
+        let (level1, convolver) =
+            unsafe { (Level1::new::<V>(workers), Convolver::new::<V>(workers)) };
+        Box::new(Self { workers: Arc::clone(workers), gemm, level1, convolver, types: PhantomData })
     }
 }
 
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: false, adaptive: false },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
         |self, op| {
-            copy | convert | scal | fill | axpy | dot | stats => {
-                // SAFETY: copy, convert and fill never load from their output, and visit each element of it.
+            copy | convert | scal | fill | axpy | dot | stats | activate => {
+                // SAFETY: copy, convert, fill and an activation of x never load from their output, and visit each element of it.
                 Ok(unsafe { Plan::new(&self.level1, op).overwriting() })
             },
             gemm | pool | pool_backward => {
@@ -43,7 +46,10 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
                 // leaves one out. The kit checks both, on outputs that start as NaN.
                 Ok(unsafe { Plan::new(self, op).overwriting() })
             },
-            activate | conv | conv_backward_data | conv_backward_weights => Err(polyblas_backend::Decline::Op),
+            conv | conv_backward_data | conv_backward_weights => {
+                // SAFETY: with beta = 0, the first part of each sum is stored without a load, and every output has one.
+                Ok(unsafe { Plan::new(&self.convolver, op).overwriting() })
+            },
         }
     );
 

@@ -9,8 +9,10 @@
 //! - Scratch memory is bounded by cache sizes, and each thread keeps its own for the next call.
 //! - Work too small to repay a hand-off stays on the calling thread, with no allocation and no lock.
 
+mod activation;
 mod block;
 mod caches;
+mod conv;
 mod cpu;
 mod gemm;
 mod isa;
@@ -20,6 +22,7 @@ mod pool;
 mod scratch;
 mod shortcuts;
 mod simd;
+mod spatial;
 mod spread;
 mod workers;
 

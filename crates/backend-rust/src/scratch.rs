@@ -12,19 +12,27 @@ const KEPT_PER_THREAD: usize = 8;
 /// A page, so that how a buffer falls into cache sets is the same on every run.
 const ALIGNMENT: usize = 4096;
 
-struct Allocation {
+/// Zeroed memory.
+pub(crate) struct Allocation {
     start: NonNull<u8>,
     layout: Layout,
 }
 
 impl Allocation {
     #[cold]
-    fn zeroed(bytes: usize) -> Option<Self> {
-        let layout =
-            Layout::from_size_align(bytes.max(ALIGNMENT).checked_next_power_of_two()?, ALIGNMENT)
-                .ok()?;
+    fn zeroed(bytes: usize, alignment: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(bytes.max(alignment), alignment).ok()?;
         // SAFETY: the size is not zero.
         NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).map(|start| Self { start, layout })
+    }
+
+    /// For what outlasts a call. It starts at a cache line.
+    pub fn exactly(bytes: usize) -> Result<Self> {
+        Self::zeroed(bytes, 64).ok_or_else(|| out_of_memory(bytes))
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
     }
 }
 
@@ -62,8 +70,9 @@ impl<T: Copy> Scratch<T> {
         };
         let (depth, kept) = KEPT.try_with(take).unwrap_or((KEPT_PER_THREAD, None));
         let bytes = len.saturating_mul(size_of::<T>());
-        let allocation =
-            kept.filter(|kept| kept.layout.size() >= bytes).or_else(|| Allocation::zeroed(bytes));
+        let allocation = kept
+            .filter(|kept| kept.layout.size() >= bytes)
+            .or_else(|| Allocation::zeroed(bytes.checked_next_power_of_two()?, ALIGNMENT));
         let start = allocation
             .as_ref()
             .map_or(std::ptr::null_mut(), |allocation| allocation.start.as_ptr().cast());
@@ -94,7 +103,7 @@ impl<T> Drop for Scratch<T> {
 fn out_of_memory(bytes: usize) -> Error {
     Error::new(
         ErrorKind::OutOfMemory,
-        format_args!("the rust backend cannot allocate {bytes} bytes of scratch"),
+        format_args!("the rust backend cannot allocate {bytes} bytes"),
     )
 }
 

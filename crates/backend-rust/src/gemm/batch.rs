@@ -9,7 +9,7 @@ use super::kernels::{KernelRecord, Small};
 use super::matrix::{Layout, Matrix, MatrixMut, size};
 use super::panels::{Panels, Source};
 use super::plan::{Plan, SMALL, Shape};
-use super::product::{Activation, Epilogue, Output, Product};
+use super::product::{Epilogue, Output, Product};
 use super::small::{first_small, is_small};
 use super::threads::Threads;
 use crate::block::Strided;
@@ -191,7 +191,7 @@ pub(super) unsafe fn multiply<T: Element>(
         alpha: args.alpha().into(),
         beta: args.beta().into(),
         bias: bias.transpose()?,
-        activation: if op.relu() { Activation::Relu } else { Activation::Identity },
+        activation: op.activation().exhaustive(),
     };
     let c = args.c().host()?.as_mut_ptr().cast();
     // SAFETY: they are the addresses of the views, which `args` borrows.

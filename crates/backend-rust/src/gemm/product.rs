@@ -4,12 +4,7 @@ use std::ops::Range;
 
 use super::matrix::{Matrix, MatrixMut};
 use super::panels::Source;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Activation {
-    Identity,
-    Relu,
-}
+use crate::activation::Activation;
 
 /// What becomes of a sum: `C = activation(alpha·sum + beta·C + bias)`.
 ///
@@ -35,7 +30,7 @@ impl Epilogue<'_> {
     #[inline]
     pub fn only_scales(&self) -> bool {
         let Self { alpha: _, beta: _, bias, activation } = self;
-        bias.is_none() && *activation == Activation::Identity
+        bias.is_none() && matches!(activation, Activation::Identity)
     }
 }
 

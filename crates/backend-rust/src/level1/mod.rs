@@ -2,6 +2,7 @@
 //!
 //! Only the innermost loops are compiled for each instruction set: the drivers reach them through [`Level1`].
 
+mod activate;
 mod convert;
 mod copy;
 mod dot;
@@ -16,6 +17,7 @@ pub(crate) use lines::short_row;
 pub(crate) use map::map_dense;
 use polyblas_backend::Element;
 
+use self::activate::ActivateKernels;
 use self::convert::Conversions;
 use self::copy::CopyKernels;
 use self::dot::DotKernels;
@@ -45,6 +47,7 @@ pub(crate) struct Level1<T: Element> {
     conversions: Conversions,
     scal: MapKernels<T>,
     axpy: MapKernels<T>,
+    activate: ActivateKernels,
     dot: DotKernels<T>,
     stats: StatsKernels<T>,
 }
@@ -59,6 +62,7 @@ impl<T: Element> Level1<T> {
             conversions: Conversions::new::<V, T>(),
             scal: MapKernels::new::<V, false>(),
             axpy: MapKernels::new::<V, true>(),
+            activate: ActivateKernels::new::<V, T>(),
             dot: DotKernels::new::<V>(),
             stats: StatsKernels::new::<V>(),
         }

@@ -6,8 +6,7 @@ use polyblas_backend::exhaustive::PoolKind;
 use super::kernels::{MAX_SHUFFLES, Microkernels};
 use super::pass::Pass;
 use super::separable::line_len;
-use super::tiles::{C, D, H, Point, SCRATCH_BYTES, W, volume};
-use super::window::{Axis, Direction};
+use crate::spatial::{Axis, C, D, Direction, H, Point, SCRATCH_BYTES, W, volume};
 
 /// Defines an enum of kernels, with their names.
 macro_rules! named {
@@ -155,6 +154,7 @@ impl Method {
         match self {
             Self::Direct => can_read(C),
             Self::Separable => has_lines() && can_read(C),
+            Self::Rows if width.windows.is_adaptive => false,
             Self::Rows => {
                 let PoolAxis { stride, kernel, dilation, .. } = width.windows;
                 let taps = match width.direction {
@@ -203,8 +203,12 @@ impl MaxGradient {
         // The test of a column is off by up to the width for each row of a window, which must stay
         // under its unit. The first row of a window may lie in the padding.
         let span = height.kernel.saturating_mul(width.input);
-        let has_strips =
-            kernels.strips.is_some() && channels == 1 && depth.input == 1 && depth.output == 1;
+        let is_adaptive = axes.iter().any(|axis| axis.windows.is_adaptive);
+        let has_strips = !is_adaptive
+            && kernels.strips.is_some()
+            && channels == 1
+            && depth.input == 1
+            && depth.output == 1;
         let (side, stride) = if lanes >= MASKED_LANES { (SMALL_WINDOW, 2) } else { (2, 1) };
         let is_small =
             [height, width].iter().all(|axis| axis.kernel <= side && axis.stride <= stride);
@@ -214,6 +218,8 @@ impl MaxGradient {
         } else if gather <= scatter && channels > 1 && most_taps <= MOST_TAPS && depth.dilation == 1
         {
             Self::Gather
+        } else if is_adaptive {
+            Self::ScalarScatter
         } else if height.kernel == 1
             || span <= MAX_PLANE / 2 && span as u64 * (width.input as u64) < 1 << 32
         {

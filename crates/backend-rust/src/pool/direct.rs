@@ -5,9 +5,7 @@ use polyblas_backend::Result;
 use super::kernels::{Loop, Reduction, Span, Strip, Strips, Windows};
 use super::pass::Pass;
 use super::spans::Spans;
-use super::tensor::Stage;
-use super::tiles::{C, D, H, P, Region, W};
-use super::window::Direction;
+use crate::spatial::{C, D, Direction, H, P, Region, Stage, W};
 
 /// A kernel that takes whole windows.
 pub(super) type Kernel = unsafe fn(&Windows<'_>) -> bool;

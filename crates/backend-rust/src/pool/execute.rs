@@ -6,8 +6,7 @@ use polyblas_backend::exhaustive::DType;
 use super::choice::Method;
 use super::pass::Pass;
 use super::plan;
-use super::tensor::Stage;
-use super::tiles::{C, D, H, P, Region, SCRATCH_BYTES, W, shrink, volume};
+use crate::spatial::{C, D, H, P, Region, SCRATCH_BYTES, Stage, W, shrink, volume};
 use crate::workers::Workers;
 
 /// The outputs of a region whose windows certainly have a real element.

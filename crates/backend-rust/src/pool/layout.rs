@@ -1,11 +1,9 @@
 //! Sees the operands of a call as planes of pixels, whichever way their channels lie.
 
 use polyblas_backend::exhaustive::DType;
-use polyblas_backend::{Layout, PoolGeometry, TensorLayout};
+use polyblas_backend::{PoolGeometry, TensorLayout};
 
-use super::tensor::{Tensor, size_of_type};
-use super::tiles::{D, H, Point, W};
-use super::window::Axis;
+use crate::spatial::{Axis, C, D, H, P, Point, Tensor, W, size_of_type};
 
 /// The axes of a layout that come before the spatial ones.
 const IMAGES: usize = 0;
@@ -96,16 +94,9 @@ impl View {
         origin: *mut u8,
         repeat: usize,
     ) -> Tensor {
-        let (full, size) = (layout.ncdhw(), size_of_type(dtype));
-        let stride = |axis: usize| full.strides()[axis];
-        let bytes = |len: usize| if cfg!(debug_assertions) { len.wrapping_mul(size) } else { 0 };
-        let start = origin.addr().wrapping_sub(bytes(layout.origin()));
-        let extent = (start, start.wrapping_add(bytes(layout.span())));
-        let strides = [stride(self.plane_axis), stride(2), stride(3), stride(4), stride(CHANNELS)];
-        let tensor = Tensor { origin, strides, dtype, extent };
-        Tensor {
-            origin: tensor.address(stride(1 - self.plane_axis).wrapping_mul(repeat as isize)),
-            ..tensor
-        }
+        let mut tensor = Tensor::of_images(layout, dtype, origin);
+        let strides = [tensor.strides[P], tensor.strides[C]];
+        tensor.strides[P] = strides[self.plane_axis];
+        tensor.shifted(strides[1 - self.plane_axis].wrapping_mul(repeat as isize))
     }
 }

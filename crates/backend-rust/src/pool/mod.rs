@@ -1,13 +1,12 @@
 //! Pooling and its gradient.
 //!
-//! [`layout`] sees every tensor as planes of pixels, and [`window`] says which inputs each output
+//! [`layout`] sees every tensor as planes of pixels, and an [`Axis`] says which inputs each output
 //! reads. Forward pooling, and the gradient of an average, are a [`Pass`]: [`choice`] names its
 //! kernel, [`execute`] may restate it as simpler passes, and [`plan`] cuts those into tiles for
 //! [`direct`], [`separable`] or [`scalar`]. The gradient of a max is an [`Unpool`]. Types are values
 //! in all of these, so only [`kernels`] is compiled for each vector type.
 
 mod choice;
-mod copy;
 mod direct;
 mod execute;
 mod kernels;
@@ -18,10 +17,7 @@ mod scalar;
 mod scatter;
 mod separable;
 mod spans;
-mod tensor;
-mod tiles;
 mod unpool;
-pub(crate) mod window;
 
 use std::ptr::null_mut;
 
@@ -35,11 +31,10 @@ use self::choice::{MaxGradient, Method};
 use self::kernels::Microkernels;
 use self::layout::View;
 use self::pass::Pass;
-use self::tiles::{C, Point, Region};
 use self::unpool::{Unpool, Winners};
-use self::window::Axis;
 use crate::cpu::Cpu;
 use crate::simd::lanes::PoolVector;
+use crate::spatial::{Axis, C, Point, Region};
 use crate::workers::Workers;
 
 fn input<E: Value>(view: TensorRef<'_, E>) -> Result<*mut u8> {

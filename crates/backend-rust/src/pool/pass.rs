@@ -3,9 +3,7 @@
 use polyblas_backend::exhaustive::{DType, PoolKind};
 
 use super::kernels::{Indices, Microkernels, Reduction};
-use super::tensor::{Tensor, size_of_type};
-use super::tiles::{C, D, H, P, Point, Region, W, volume};
-use super::window::{Axis, Direction};
+use crate::spatial::{Axis, C, D, Direction, H, P, Point, Region, Tensor, W, size_of_type, volume};
 
 /// Each element of `y` is the max or the average of the elements of `x` that the axes give it. Backwards, `x` is the
 /// gradient of the windows, and each has its own divisor.
@@ -90,8 +88,9 @@ impl Pass {
             let windows = &self.axis(axis).windows;
             // Only the windows at the ends can lack taps.
             let is_whole = |window| self.divisor(axis, window) == windows.kernel as f64;
-            (windows.output == 1 || is_whole(0) && is_whole(windows.output - 1))
-                .then(|| product * self.divisor(axis, 0))
+            (windows.output == 1
+                || !windows.is_adaptive && is_whole(0) && is_whole(windows.output - 1))
+            .then(|| product * self.divisor(axis, 0))
         })
     }
 

@@ -8,11 +8,10 @@ use super::kernels::Reduction;
 use super::pass::Pass;
 use super::separable::{self, line_len};
 use super::spans::MAX_SPANS;
-use super::tensor::Stage;
-use super::tiles::{
-    BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, W, shrink, volume,
-};
 use super::{direct, scalar};
+use crate::spatial::{
+    BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, Stage, W, shrink, volume,
+};
 use crate::workers::Workers;
 
 /// The channels of a tile that has only some: enough for the CPU to see a stream in them.

@@ -4,9 +4,7 @@ use polyblas_backend::exhaustive::{DType, PoolKind};
 use polyblas_backend::{Element, bf16, f16};
 
 use super::pass::Pass;
-use super::tensor::size_of_type;
-use super::tiles::{D, H, Point, Region, W};
-use super::window::Direction;
+use crate::spatial::{D, Direction, H, Point, Region, W, size_of_type};
 
 /// # Safety
 /// As for a pass.

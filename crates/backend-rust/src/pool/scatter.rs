@@ -5,9 +5,7 @@ use polyblas_backend::{PoolAxis, Result};
 
 use super::kernels::{Microkernels, Scatter};
 use super::pass::block_of;
-use super::tensor::{Stage, Tensor};
-use super::tiles::{C, D, H, P, Point, Region, W, shrink, volume};
-use super::window::Axis;
+use crate::spatial::{Axis, C, D, H, P, Point, Region, Stage, Tensor, W, shrink, volume};
 
 /// The windows of a block: enough to repay a call, and few enough to stay in the L1 cache.
 const BLOCK_WINDOWS: usize = 1024;

@@ -13,10 +13,8 @@ use super::direct;
 use super::kernels::{Across, Down, Lanes, Loop, Reduction, Span, Spread, Strips};
 use super::pass::Pass;
 use super::spans::Spans;
-use super::tensor::{Stage, Tensor};
-use super::tiles::{C, D, H, P, Point, Region, W, shrink, volume};
-use super::window::Direction;
 use crate::simd::MAX_LANES;
+use crate::spatial::{C, D, Direction, H, P, Point, Region, Stage, Tensor, W, shrink, volume};
 
 /// The lines that the first step leaves for the second: part of any L1 cache.
 const BATCH_BYTES: usize = 16 << 10;

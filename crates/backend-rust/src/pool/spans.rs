@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::kernels::Span;
 use super::pass::Pass;
-use super::window::Direction;
+use crate::spatial::Direction;
 
 /// The most outputs that a tile may have along an axis that gets a table.
 pub(super) const MAX_SPANS: usize = 1024;

@@ -9,12 +9,11 @@ use super::kernels::{Microkernels, Reduction};
 use super::pass::Pass;
 use super::scatter::Sums;
 use super::spans::MAX_SPANS;
-use super::tensor::{Stage, Tensor, size_of_type};
-use super::tiles::{
-    BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, W, shrink, volume,
-};
-use super::window::Axis;
 use super::{direct, execute};
+use crate::spatial::{
+    Axis, BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, Stage, Tensor, W,
+    shrink, size_of_type, volume,
+};
 use crate::workers::Workers;
 
 /// The windows whose indices are found, or whose gradients are copied, at a time.

@@ -103,6 +103,10 @@ impl Vector for F32 {
         unsafe fn load_tail(from: *const f32, tail: Words) -> Self = Self(_mm256_maskload_ps(from, tail.mask));
         unsafe fn store_tail(self, to: *mut f32, tail: Words) = tail.store(self.0, to);
         fn add(self, other: Self) -> Self = Self(_mm256_add_ps(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm256_sub_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm256_div_ps(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
         fn mul(self, other: Self) -> Self = Self(_mm256_mul_ps(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
@@ -207,6 +211,10 @@ impl Vector for F64 {
         unsafe fn load_tail(from: *const f64, tail: Words) -> Self = Self(_mm256_maskload_pd(from, tail.mask));
         unsafe fn store_tail(self, to: *mut f64, tail: Words) = tail.store(_mm256_castpd_ps(self.0), to.cast());
         fn add(self, other: Self) -> Self = Self(_mm256_add_pd(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm256_sub_pd(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm256_div_pd(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(_mm256_castsi256_pd(_mm256_slli_epi64::<52>(_mm256_castpd_si256(self.0))));
         fn mul(self, other: Self) -> Self = Self(_mm256_mul_pd(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_pd(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_pd(self.0, other.0));

@@ -117,6 +117,10 @@ impl Vector for F32 {
         unsafe fn load_tail(from: *const f32, tail: __mmask16) -> Self = Self(_mm512_maskz_loadu_ps(tail, from));
         unsafe fn store_tail(self, to: *mut f32, tail: __mmask16) = _mm512_mask_storeu_ps(to, tail, self.0);
         fn add(self, other: Self) -> Self = Self(_mm512_add_ps(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm512_sub_ps(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm512_div_ps(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
         fn mul(self, other: Self) -> Self = Self(_mm512_mul_ps(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
@@ -200,6 +204,10 @@ impl Vector for F64 {
         unsafe fn load_tail(from: *const f64, tail: __mmask8) -> Self = Self(_mm512_maskz_loadu_pd(tail, from));
         unsafe fn store_tail(self, to: *mut f64, tail: __mmask8) = _mm512_mask_storeu_pd(to, tail, self.0);
         fn add(self, other: Self) -> Self = Self(_mm512_add_pd(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(_mm512_sub_pd(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(_mm512_div_pd(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(_mm512_castpd_si512(self.0))));
         fn mul(self, other: Self) -> Self = Self(_mm512_mul_pd(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_pd(self.0, factor.0, addend.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_pd(self.0, other.0));
@@ -236,6 +244,21 @@ macro_rules! ymm {
             #[inline(always)]
             fn add(self, other: Self) -> Self {
                 Self(self.0.add(other.0))
+            }
+
+            #[inline(always)]
+            fn sub(self, other: Self) -> Self {
+                Self(self.0.sub(other.0))
+            }
+
+            #[inline(always)]
+            fn div(self, other: Self) -> Self {
+                Self(self.0.div(other.0))
+            }
+
+            #[inline(always)]
+            fn low_bits_as_exponent(self) -> Self {
+                Self(self.0.low_bits_as_exponent())
             }
 
             #[inline(always)]

@@ -70,13 +70,17 @@ pub(crate) trait Vector: Copy + Send + Sync + 'static {
     unsafe fn store_tail(self, to: *mut Self::Scalar, tail: Self::Tail);
 
     fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
+    fn div(self, other: Self) -> Self;
     /// `self·factor + addend`, rounded once where the instruction set can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// `if self > other { self } else { other }` in each lane, so NaN on either side gives `other`.
     fn max(self, other: Self) -> Self;
     /// `if self < other { self } else { other }` in each lane.
     fn lesser(self, other: Self) -> Self;
+    /// Shifts the bits of each lane left by the width of the fraction.
+    fn low_bits_as_exponent(self) -> Self;
     /// The sum of the lanes, in a fixed order.
     fn sum(self) -> Self::Scalar;
 

@@ -51,6 +51,10 @@ impl Vector for F32 {
             _ => vst1q_f32(to, self.0),
         };
         fn add(self, other: Self) -> Self = Self(vaddq_f32(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(vsubq_f32(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(vdivq_f32(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0))));
         fn mul(self, other: Self) -> Self = Self(vmulq_f32(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
         fn max(self, other: Self) -> Self = Self(vbslq_f32(vcgtq_f32(self.0, other.0), self.0, other.0));
@@ -117,6 +121,10 @@ impl Vector for F64 {
             _ => vst1q_f64(to, self.0),
         };
         fn add(self, other: Self) -> Self = Self(vaddq_f64(self.0, other.0));
+        fn sub(self, other: Self) -> Self = Self(vsubq_f64(self.0, other.0));
+        fn div(self, other: Self) -> Self = Self(vdivq_f64(self.0, other.0));
+        fn low_bits_as_exponent(self) -> Self =
+            Self(vreinterpretq_f64_u64(vshlq_n_u64::<52>(vreinterpretq_u64_f64(self.0))));
         fn mul(self, other: Self) -> Self = Self(vmulq_f64(self.0, other.0));
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f64(addend.0, self.0, factor.0));
         fn max(self, other: Self) -> Self = Self(vbslq_f64(vcgtq_f64(self.0, other.0), self.0, other.0));

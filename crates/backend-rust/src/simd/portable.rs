@@ -1,6 +1,7 @@
 //! 128-bit vectors as arrays, which the compiler maps to whatever the target has.
 
 use std::array::from_fn;
+use std::mem::transmute_copy;
 
 use polyblas_backend::Scalar;
 
@@ -74,6 +75,27 @@ impl<S: Scalar, const N: usize> Vector for Lanes<S, N> {
     #[inline(always)]
     fn add(self, other: Self) -> Self {
         self.zip(other, |left, right| left + right)
+    }
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, |left, right| left - right)
+    }
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        self.zip(other, |left, right| left / right)
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        // SAFETY: each arm's integer has the size of the scalar, and any bits are a valid float.
+        self.zip(self, |lane, _| unsafe {
+            match size_of::<S>() {
+                4 => transmute_copy(&(transmute_copy::<S, u32>(&lane) << 23)),
+                _ => transmute_copy(&(transmute_copy::<S, u64>(&lane) << 52)),
+            }
+        })
     }
 
     #[inline(always)]

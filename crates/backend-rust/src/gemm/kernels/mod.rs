@@ -9,19 +9,21 @@ mod finish;
 mod grid;
 mod lookahead;
 mod operands;
+mod patches;
 mod small;
 mod table;
 mod tile;
 mod tiling;
 
+pub(crate) use finish::{Finish, finish};
 pub(super) use grid::RawPanels;
 pub(super) use lookahead::{CACHE_LINE, Lookahead};
+pub(crate) use patches::{PatchTiles, Patches, Row, Run};
 use polyblas_backend::exhaustive::Float;
 pub(crate) use small::{Small, small};
 pub(super) use tile::GROUP_COLS;
 pub(super) use tiling::Prefetch;
 
-use self::finish::Finish;
 use self::operands::Operands;
 use self::table::{MOST_ROWS, MR, Table};
 use super::matrix::{Buffer, Matrix, MatrixMut, bytes, size};
@@ -260,7 +262,16 @@ impl KernelRecord {
         });
         if cols != 0 {
             // SAFETY: the record proves the instruction set, and the shapes, types and strides are checked.
-            unsafe { (self.table.finish)(&Finish { rows, cols, c: c.raw(), bias, activation }) }
+            unsafe {
+                (self.table.finish)(&Finish {
+                    rows,
+                    cols,
+                    sums: c.raw(),
+                    c: c.raw(),
+                    bias,
+                    activation,
+                })
+            }
         }
     }
 }

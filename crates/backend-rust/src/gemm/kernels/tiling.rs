@@ -166,7 +166,7 @@ impl KernelRecord {
 /// Heights of at most `most` that cover `m` rows in as few tiles as possible, as `(height, count)`. They differ by at most
 /// one, since a low tile has too few sums to keep the multipliers busy.
 #[inline]
-fn heights(m: usize, most: usize) -> [(usize, usize); 2] {
+pub(super) fn heights(m: usize, most: usize) -> [(usize, usize); 2] {
     let tiles = if most == MR { m.div_ceil(MR) } else { m.div_ceil(MOST_ROWS) };
     let short_by = tiles * most - m;
     if short_by <= tiles {

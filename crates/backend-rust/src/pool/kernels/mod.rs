@@ -62,10 +62,8 @@ pub(super) use self::down::Down;
 pub(super) use self::reduction::{Indices, Loop, Reduction, Span};
 pub(super) use self::scatter::Scatter;
 pub(super) use self::strips::{MAX_SHUFFLES, Strip, Strips};
-use super::copy::copy;
-use super::tensor::Tensor;
-use super::tiles::Region;
 use crate::simd::lanes::PoolVector;
+use crate::spatial::{Region, Tensor, copy};
 
 /// The kernels for one vector type. Those that return a `bool` say whether the result is right:
 /// see [`Reduction::Max`].

@@ -8,9 +8,9 @@ use std::slice::from_raw_parts;
 use polyblas_backend::Scalar;
 
 use super::reduction::Indices;
-use crate::pool::copy::narrow_index;
 use crate::simd::lanes::PoolVector;
 use crate::simd::prefetch;
+use crate::spatial::narrow_index;
 
 /// The additions whose addresses are read together.
 const GROUP: usize = 8;

@@ -35,7 +35,8 @@ impl Axis {
         }
         let PoolAxis { input, output, kernel, stride, dilation, pad_lo, .. } = windows;
         let end = div_ceil((pad_lo + input).saturating_sub((kernel - 1) * dilation), stride);
-        let interior = (div_ceil(pad_lo, stride), end.min(output));
+        let interior =
+            if windows.is_adaptive { (0, 0) } else { (div_ceil(pad_lo, stride), end.min(output)) };
         Self { windows, direction: Direction::Forward, step: dilation, interior }
     }
 
@@ -50,7 +51,7 @@ impl Axis {
     pub fn whole(mut self, len: usize) -> Self {
         let windows = &mut self.windows;
         (windows.input, windows.output, windows.kernel) = (len, 1, len);
-        (windows.dilation, windows.pad_lo, windows.pad_hi) = (1, 0, 0);
+        (windows.dilation, windows.pad_lo, windows.pad_hi, windows.is_adaptive) = (1, 0, 0, false);
         Self::forward(self.windows)
     }
 
@@ -86,6 +87,7 @@ impl Axis {
         let PoolAxis { input, output, kernel, stride, .. } = self.windows;
         match self.direction {
             Direction::Forward => kernel.min(input),
+            Direction::Backward if self.windows.is_adaptive => self.reach_len(1),
             Direction::Backward => div_ceil(self.extent(), stride).min(output).min(kernel),
         }
     }
@@ -117,18 +119,24 @@ impl Axis {
     /// The windows whose extent meets these elements.
     #[inline]
     pub fn covering(&self, elements: Range<usize>) -> Range<usize> {
-        let PoolAxis { stride, pad_lo, output, .. } = self.windows;
+        let PoolAxis { stride, pad_lo, input, output, is_adaptive, .. } = self.windows;
+        if is_adaptive {
+            return rescaled(elements, input, output);
+        }
         let end = div_ceil(elements.end + pad_lo, stride).min(output);
         div_ceil((elements.start + pad_lo + 1).saturating_sub(self.extent()), stride).min(end)..end
     }
 
     /// The [covering](Self::covering) windows, in order, less those whose dilation steps over all the elements.
     pub fn tapping(&self, elements: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let PoolAxis { stride, dilation, pad_lo, .. } = self.windows;
+        let PoolAxis { stride, dilation, pad_lo, is_adaptive, .. } = self.windows;
         let (mut rest, low, high) =
             (self.covering(elements.clone()), elements.start + pad_lo, elements.end + pad_lo);
         std::iter::from_fn(move || {
             while !rest.is_empty() {
+                if is_adaptive {
+                    return Some(std::mem::take(&mut rest));
+                }
                 // How far the first window's first tap at or after `low` is from that window's start.
                 let tap = low.saturating_sub(rest.start * stride).next_multiple_of(dilation);
                 if rest.start * stride + tap < high {
@@ -145,13 +153,27 @@ impl Axis {
     /// A range that holds the taps of these outputs, of which there is at least one.
     #[inline]
     pub fn reach(&self, outputs: Range<usize>) -> Range<usize> {
-        let PoolAxis { input, stride, pad_lo, .. } = self.windows;
+        match self.windows.is_adaptive {
+            true => rescaled(outputs, self.lens().1, self.lens().0),
+            false => self.reach_by(outputs, 0..self.windows.kernel),
+        }
+    }
+
+    /// The same for some taps of a kernel.
+    #[inline]
+    pub fn reach_by(&self, outputs: Range<usize>, taps: Range<usize>) -> Range<usize> {
+        let PoolAxis { input, output, stride, dilation, pad_lo, .. } = self.windows;
+        let (first, last) = (taps.start * dilation, (taps.end - 1) * dilation);
         let element = |padded: usize| padded.saturating_sub(pad_lo).min(input);
+        let window = |element: usize, tap| {
+            div_ceil((element + pad_lo).saturating_sub(tap), stride).min(output)
+        };
         match self.direction {
             Direction::Forward => {
-                element(outputs.start * stride)..element((outputs.end - 1) * stride + self.extent())
+                element(outputs.start * stride + first)
+                    ..element((outputs.end - 1) * stride + last + 1)
             }
-            Direction::Backward => self.covering(outputs),
+            Direction::Backward => window(outputs.start, last)..window(outputs.end, first),
         }
     }
 
@@ -160,6 +182,9 @@ impl Axis {
     pub fn reach_len(&self, outputs: usize) -> usize {
         let PoolAxis { input, output, stride, .. } = self.windows;
         match self.direction {
+            _ if self.windows.is_adaptive => {
+                self.lens().0.min(self.reach(0..outputs.min(self.lens().1)).end + 1)
+            }
             Direction::Forward => input.min((outputs - 1) * stride + self.extent()),
             Direction::Backward => output.min(div_ceil(outputs - 1 + self.extent(), stride)),
         }
@@ -169,6 +194,7 @@ impl Axis {
     pub fn padded_len(&self, outputs: usize) -> usize {
         let stride = self.windows.stride;
         match self.direction {
+            _ if self.windows.is_adaptive => self.reach_len(outputs),
             Direction::Forward => (outputs - 1) * stride + self.extent(),
             Direction::Backward => div_ceil(outputs - 1, stride) + div_ceil(self.extent(), stride),
         }
@@ -215,11 +241,17 @@ impl Axis {
 
 /// Most strides are 1 or 2, and a division costs as much as a small window.
 #[inline]
-fn div_ceil(value: usize, divisor: usize) -> usize {
+pub(super) fn div_ceil(value: usize, divisor: usize) -> usize {
     match divisor.is_power_of_two() {
         true => (value + divisor - 1) >> divisor.trailing_zeros(),
         false => value.div_ceil(divisor),
     }
+}
+
+/// The positions among `to` that a range of positions among `from` overlaps: the taps of adaptive windows, and the reverse.
+fn rescaled(range: Range<usize>, from: usize, to: usize) -> Range<usize> {
+    let [start, end, from, to] = [range.start, range.end, from, to].map(|size| size as u128);
+    (start * to / from) as usize..(end * to).div_ceil(from) as usize
 }
 
 /// The greatest common divisor, and the factor of `value` that gives it modulo `modulus`.

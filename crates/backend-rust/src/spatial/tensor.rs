@@ -1,16 +1,16 @@
 //! Operands whose type is a value, so that the drivers are compiled once, and their copies in scratch.
 
 use polyblas_backend::exhaustive::DType;
-use polyblas_backend::{Element, Result, bf16, f16};
+use polyblas_backend::{Element, Layout, Result, TensorLayout, VecLayout, bf16, f16};
 
-use super::tiles::{C, P, Point, Region, W, volume};
+use super::region::{C, P, Point, Region, W, volume};
 use crate::scratch::Scratch;
 
 /// The bytes that a kernel may touch past a tensor in scratch: the widest vector of `i64`, in whole cache lines.
 const MARGIN: usize = 128;
 
 #[inline]
-pub(super) const fn size_of_type(dtype: DType) -> usize {
+pub(crate) const fn size_of_type(dtype: DType) -> usize {
     match dtype {
         DType::F16 | DType::Bf16 => 2,
         DType::F32 | DType::I32 => 4,
@@ -21,7 +21,7 @@ pub(super) const fn size_of_type(dtype: DType) -> usize {
 /// The address of a tensor. A copy of a region in scratch keeps the coordinates of the whole, so its origin need not
 /// exist, and all arithmetic on addresses wraps.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tensor {
+pub(crate) struct Tensor {
     pub origin: *mut u8,
     /// In elements.
     pub strides: [isize; 5],
@@ -34,6 +34,46 @@ pub(super) struct Tensor {
 unsafe impl Sync for Tensor {}
 
 impl Tensor {
+    /// An operand of images and channels whose first element is at `origin`, with the images along `P`.
+    pub fn of_images(layout: &TensorLayout, dtype: DType, origin: *mut u8) -> Self {
+        let full = layout.ncdhw();
+        Self::of_operand(layout, [0, 2, 3, 4, 1].map(|axis| full.strides()[axis]), dtype, origin)
+    }
+
+    /// The same for one value of each channel.
+    pub fn of_channels(layout: &VecLayout, dtype: DType, origin: *mut u8) -> Self {
+        Self::of_operand(layout, [0, 0, 0, 0, layout.stride()], dtype, origin)
+    }
+
+    fn of_operand(
+        layout: &impl Layout,
+        strides: [isize; 5],
+        dtype: DType,
+        origin: *mut u8,
+    ) -> Self {
+        let bytes = |len: usize| {
+            if cfg!(debug_assertions) { len.wrapping_mul(size_of_type(dtype)) } else { 0 }
+        };
+        let start = origin.addr().wrapping_sub(bytes(layout.origin()));
+        Self { origin, strides, dtype, extent: (start, start.wrapping_add(bytes(layout.span()))) }
+    }
+
+    /// Memory that has no shape yet.
+    pub fn of_bytes(origin: *mut u8, bytes: usize, dtype: DType) -> Self {
+        Self {
+            origin,
+            strides: [0, 0, 0, 0, 1],
+            dtype,
+            extent: (origin.addr(), origin.addr() + bytes),
+        }
+    }
+
+    /// The same memory, seen from this offset.
+    #[inline]
+    pub fn shifted(&self, offset: isize) -> Self {
+        Self { origin: self.address(offset), ..*self }
+    }
+
     #[inline]
     pub fn offset(&self, at: Point) -> isize {
         (0..5).fold(0, |offset, axis| offset.wrapping_add(self.step(axis, at[axis])))
@@ -157,7 +197,7 @@ impl Tensor {
 }
 
 /// Scratch for some tensors, which are valid while it lives.
-pub(super) struct Stage {
+pub(crate) struct Stage {
     _scratch: Scratch<u8>,
 }
 
@@ -167,12 +207,10 @@ impl Stage {
         let bytes = |(dtype, len)| usize::next_multiple_of(len * size_of_type(dtype), 64) + MARGIN;
         let mut scratch = Scratch::<u8>::new(parts.iter().map(|&part| bytes(part)).sum())?;
         let mut next = scratch.as_mut_ptr();
-        let mut tensors =
-            [Tensor { origin: next, strides: [0, 0, 0, 0, 1], dtype: DType::I32, extent: (0, 0) };
-                N];
+        let mut tensors = [Tensor::of_bytes(next, 0, DType::I32); N];
         for (tensor, part) in tensors.iter_mut().zip(parts) {
-            (tensor.origin, tensor.dtype, next) = (next, part.0, next.wrapping_add(bytes(part)));
-            tensor.extent = (tensor.origin.addr(), next.addr());
+            (*tensor, next) =
+                (Tensor::of_bytes(next, bytes(part), part.0), next.wrapping_add(bytes(part)));
         }
         Ok((Self { _scratch: scratch }, tensors))
     }
@@ -186,12 +224,16 @@ impl Stage {
 impl Tensor {
     /// This part of a [`Stage`], as a dense copy of a region.
     pub fn holding(self, region: &Region) -> Self {
-        debug_assert!(
-            volume(region.size) * size_of_type(self.dtype) <= self.extent.1 - self.extent.0
-        );
+        self.pitched(region, region.size[C])
+    }
+
+    /// The same, with pixels that are `pitch` elements apart.
+    pub fn pitched(self, region: &Region, pitch: usize) -> Self {
+        let size = region.with(C, 0..pitch).size;
+        debug_assert!(volume(size) * size_of_type(self.dtype) <= self.extent.1 - self.extent.0);
         let mut strides = [1isize; 5];
         for axis in (P..=W).rev() {
-            strides[axis] = strides[axis + 1].wrapping_mul(region.size[axis + 1] as isize);
+            strides[axis] = strides[axis + 1].wrapping_mul(size[axis + 1] as isize);
         }
         self.laid_out(strides, region.start, 0)
     }

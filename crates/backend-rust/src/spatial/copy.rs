@@ -3,8 +3,8 @@
 use polyblas_backend::exhaustive::DType;
 use polyblas_backend::{bf16, f16};
 
+use super::region::{C, P, Point, Region, W};
 use super::tensor::Tensor;
-use super::tiles::{C, P, Point, Region, W};
 use crate::block::{Strided, copy_block};
 use crate::simd::Vector;
 
@@ -15,7 +15,7 @@ type CopyMatrix = unsafe fn(Strided<u8>, Strided<u8>, usize, usize);
 ///
 /// # Safety
 /// The CPU must have `V`. The region must be readable in `from` and writable in `to`, and they must not overlap.
-pub(super) unsafe fn copy<V: Vector>(from: &Tensor, to: &Tensor, region: &Region) {
+pub(crate) unsafe fn copy<V: Vector>(from: &Tensor, to: &Tensor, region: &Region) {
     macro_rules! floats {
         ($from:ty, $to:ty) => {
             // SAFETY: `copy_matrices` passes two matrices of the region, and these are their types.
@@ -40,7 +40,7 @@ pub(super) unsafe fn copy<V: Vector>(from: &Tensor, to: &Tensor, region: &Region
         (DType::F32, DType::F16) if has_halves => floats!(V::Scalar, f16),
         (DType::F32, DType::Bf16) if has_halves => floats!(V::Scalar, bf16),
         (DType::F32, DType::F32) | (DType::F64, DType::F64) => floats!(V::Scalar, V::Scalar),
-        (from, to) => unreachable!("pooling never copies {from:?} to {to:?}"),
+        (from, to) => unreachable!("no op copies {from:?} to {to:?}"),
     };
     // SAFETY: the function is that of the tensors' types, and the caller vouches for the region.
     unsafe { copy_matrices(from, to, region, matrix) }
@@ -81,7 +81,7 @@ unsafe fn copy_matrices(from: &Tensor, to: &Tensor, region: &Region, copy: CopyM
 
 /// An index that is negative or does not fit becomes a negative one.
 #[inline(always)]
-pub(super) fn narrow_index(index: i64) -> i32 {
+pub(crate) fn narrow_index(index: i64) -> i32 {
     (index as u64).min(u32::MAX.into()) as i32
 }
 

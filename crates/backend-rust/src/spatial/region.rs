@@ -8,33 +8,33 @@ use crate::workers::Workers;
 
 /// A position, or a size, along `P`, `D`, `H`, `W` and `C`: planes, three spatial axes, and the channels of one pixel.
 /// A channels-first tensor is many planes of one channel, and a channels-last one has a plane for each image.
-pub(super) type Point = [usize; 5];
+pub(crate) type Point = [usize; 5];
 
-pub(super) const P: usize = 0;
-pub(super) const D: usize = 1;
-pub(super) const H: usize = 2;
-pub(super) const W: usize = 3;
-pub(super) const C: usize = 4;
+pub(crate) const P: usize = 0;
+pub(crate) const D: usize = 1;
+pub(crate) const H: usize = 2;
+pub(crate) const W: usize = 3;
+pub(crate) const C: usize = 4;
 
 /// What a tile's operands should take: part of any L2 cache.
-pub(super) const L2_BYTES: usize = 128 << 10;
+pub(crate) const L2_BYTES: usize = 128 << 10;
 /// The most that one tensor in scratch takes. Only very large windows need more than a tile's.
-pub(super) const SCRATCH_BYTES: usize = 1 << 20;
+pub(crate) const SCRATCH_BYTES: usize = 1 << 20;
 
 /// The bytes of traffic that repay a hand-off to a thread.
-pub(super) const BYTES_PER_THREAD: usize = 64 << 10;
+pub(crate) const BYTES_PER_THREAD: usize = 64 << 10;
 /// Enough that a thread which starts late, or runs slowly, holds up the others little.
 const TASKS_PER_THREAD: usize = 16;
 
 /// The number of elements. It saturates, since a broadcast input can have any shape.
 #[inline]
-pub(super) fn volume(size: Point) -> usize {
+pub(crate) fn volume(size: Point) -> usize {
     size.into_iter().fold(1, usize::saturating_mul)
 }
 
 /// A box of positions.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Region {
+pub(crate) struct Region {
     pub start: Point,
     pub size: Point,
 }
@@ -98,7 +98,7 @@ impl Region {
 }
 
 /// See [`Region::tiles`].
-pub(super) struct Tiles {
+pub(crate) struct Tiles {
     region: Region,
     size: Point,
     next: Option<Point>,
@@ -126,7 +126,7 @@ impl Iterator for Tiles {
 
 /// Shrinks `size` until it `fits`: along each axis of `steps` in turn, but not below the length given with it. The
 /// result may still not fit.
-pub(super) fn shrink(
+pub(crate) fn shrink(
     mut size: Point,
     steps: &[(usize, usize)],
     fits: &dyn Fn(Point) -> bool,

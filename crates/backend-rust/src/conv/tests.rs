@@ -1,0 +1,33 @@
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+
+use polyblas_backend::Call;
+use polyblas_conformance::Suite;
+
+use crate::{Isa, RustBackend};
+
+#[test]
+fn the_kit_reaches_every_kernel_in_each_pass() {
+    for isa in Isa::available() {
+        let backend = RustBackend::with_isa(isa, NonZeroUsize::MIN).unwrap();
+        let reached = RefCell::new(BTreeSet::new());
+        let note = |call: &Call| {
+            if ["conv", "conv_backward_data", "conv_backward_weights"].contains(&call.op().name()) {
+                reached
+                    .borrow_mut()
+                    .extend(call.kernel_name(&backend).map(|name| (call.op().name(), name)));
+            }
+            false
+        };
+        let _ran_nothing = Suite::new().only(note).run(&backend);
+        let mut all = BTreeSet::new();
+        for op in ["conv", "conv_backward_data", "conv_backward_weights"] {
+            all.extend([(op, "patches"), (op, "depthwise")]);
+            if isa != Isa::Portable && op != "conv_backward_weights" {
+                all.extend([(op, "winograd 2x2"), (op, "winograd 4x4")]);
+            }
+        }
+        assert_eq!(reached.into_inner(), all, "on {isa}");
+    }
+}
