@@ -21,7 +21,7 @@ pub(crate) const OPTIONS: Options = Options {
     packed: true,
     half_factors: false,
     indices: false,
-    activations: false,
+    activations: true,
     adaptive: false,
 };
 
@@ -152,7 +152,8 @@ impl<T: Half> Ops<T> for HalfKernels {
     every_op!(T, OPTIONS, |self, op| {
         gemm => self.function().and_then(|_| plan(self, op)),
         copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
-        activate | conv | conv_backward_data | conv_backward_weights => Err(Decline::Op),
+        activate => Err(crate::NO_ACTIVATIONS),
+        conv | conv_backward_data | conv_backward_weights => Err(crate::NO_CONVOLUTION),
     });
 }
 

@@ -25,12 +25,16 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use polyblas_backend::{Backend, BackendInfo, Result, every_type};
+use polyblas_backend::{Backend, BackendInfo, Decline, Result, every_type};
 
 use crate::gemm::HalfKernels;
 use crate::level1::Kernels;
 use crate::table::Table;
 use crate::threads::Threads;
+
+const NO_CONVOLUTION: Decline =
+    Decline::Because("MKL has no convolution layers: they moved to oneDNN");
+const NO_ACTIVATIONS: Decline = Decline::Because("MKL has no activation functions");
 
 /// The backend named `mkl`. A library that it loads stays loaded.
 pub struct MklBackend {

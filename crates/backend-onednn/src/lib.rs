@@ -1,4 +1,4 @@
-//! The oneDNN backend of polyblas: gemm, and pooling forward and backward.
+//! The oneDNN backend of polyblas: gemm, and convolution and pooling with their gradients.
 //!
 //! # Design
 //!
@@ -8,12 +8,16 @@
 //! - A type whose kernels break the contract on this instruction set is declined.
 //! - Where oneDNN's pooling differs from the contract, what the descriptor shows is declined (rounding, divisors,
 //!   windows with no real element), and what depends on the data is repaired afterwards (NaN and −inf in a max).
+//! - A convolution's primitive gives only the sums, in f32. oneDNN's activations lose NaN or the limit at −inf, so the
+//!   epilogue is a pass of our own.
 //! - Primitives are shared between threads, so every call brings its own stream and scratchpad.
 //! - A primitive divides its work among the threads that it was made for, and leaves undone the share of any that is
 //!   missing. So each call first finds the team that OpenMP will give it, and takes the primitive for that size.
 //! - OpenMP's settings are changed for the calling thread and for one call, so other users of it keep theirs.
 
 mod cache;
+mod conv;
+mod dense;
 mod faults;
 mod handle;
 mod matmul;
@@ -32,6 +36,7 @@ use std::sync::Arc;
 use polyblas_backend::exhaustive::Options;
 use polyblas_backend::{Backend, BackendInfo, Decline, Element, Ops, Result, every_op, every_type};
 
+use crate::conv::Convolutions;
 use crate::matmul::Matmuls;
 use crate::pool::Poolings;
 use crate::runtime::Runtime;
@@ -60,6 +65,7 @@ impl OneDnnBackend {
             info: runtime.info(),
             kernels: Kernels {
                 matmuls: Matmuls::new(runtime.clone()),
+                convolutions: Convolutions::new(runtime.clone()),
                 poolings: Poolings::new(runtime),
             },
         }
@@ -86,6 +92,7 @@ impl fmt::Debug for OneDnnBackend {
 
 struct Kernels {
     matmuls: Matmuls,
+    convolutions: Convolutions,
     poolings: Poolings,
 }
 
@@ -93,13 +100,16 @@ impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
     every_op!(
         T,
         // oneDNN keeps its own indices in an opaque workspace.
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false, activations: false, adaptive: false },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false, activations: true, adaptive: true },
         |self, op| {
             gemm => self.matmuls.plan(op),
+            conv => self.convolutions.plan_forward(op),
+            conv_backward_data => self.convolutions.plan_backward_data(op),
+            conv_backward_weights => self.convolutions.plan_backward_weights(op),
             pool => self.poolings.plan_forward(op),
             pool_backward => self.poolings.plan_backward(op),
             copy | convert | scal | fill | axpy | dot | stats => Err(Decline::Op),
-            activate | conv | conv_backward_data | conv_backward_weights => Err(Decline::Op),
+            activate => Err(Decline::Because("oneDNN's ReLU and clip lose NaN, and its GELU and SiLU give NaN at −inf")),
         }
     );
 }

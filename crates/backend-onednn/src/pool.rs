@@ -6,18 +6,19 @@ use std::sync::Arc;
 
 use polyblas_backend::exhaustive::{Float, PoolKind, Saved};
 use polyblas_backend::{
-    Args, ChannelOrder, Decline, Element, Features, Kernel, Layout, MAX_RANK, Plan, Planned,
-    PoolAxis, PoolBackward, PoolForward, PoolGeometry, Result, TensorLayout, TensorMut, TensorRef,
+    Args, ChannelOrder, Decline, Element, Features, Kernel, Layout, Plan, Planned, PoolAxis,
+    PoolBackward, PoolForward, PoolGeometry, Result, TensorLayout,
 };
-use polyblas_onednn_sys::{Arg, MemoryDesc, PropKind};
+use polyblas_onednn_sys::{AlgKind, Arg, MemoryDesc, PropKind};
 use polyblas_vendor::{Load, refusal};
 
 use crate::cache::{Cache, Footprint};
+use crate::dense::{AxisOrder, elements, elements_mut};
 use crate::faults::{Work, require_sound};
 use crate::handle::{Failure, Owned};
 use crate::primitive::Primitive;
 use crate::repair::Planes;
-use crate::runtime::{Runtime, require_addressable};
+use crate::runtime::{Runtime, Team, require_addressable};
 use crate::windows::{Windows, footprint, overlap};
 
 /// A smaller input does not repay the objects that each call into oneDNN makes.
@@ -70,23 +71,10 @@ impl Pooling {
         runtime: &Runtime,
         len: fn(&PoolAxis) -> usize,
     ) -> Result<Owned<MemoryDesc>, Failure> {
-        let rank = 2 + self.geometry.axes().len();
-        let mut axes = [(self.batch, 0); MAX_RANK];
-        axes[1].0 = self.channels;
-        axes[2..]
-            .iter_mut()
-            .zip(self.geometry.axes())
-            .for_each(|(axis, spatial)| axis.0 = len(spatial));
-        let mut stored = [0, 1, 2, 3, 4];
-        if self.order == ChannelOrder::Last {
-            stored[1..rank].rotate_left(1);
-        }
-        // A layout's own strides would not do: oneDNN knows its formats by those of axes of length 1 too.
-        stored[..rank].iter().rfold(1, |stride, &axis| {
-            axes[axis].1 = stride;
-            stride * axes[axis].0
-        });
-        runtime.tensor(self.float, &axes[..rank])
+        let spatial = self.geometry.axes();
+        let shape = [self.batch, self.channels].into_iter().chain(spatial.iter().map(len));
+        runtime
+            .tensor(self.float, &AxisOrder::of_channels(self.order, 2 + spatial.len()).axes(shape))
     }
 
     /// The forward primitive, or the backward one that goes with `forward`.
@@ -100,18 +88,23 @@ impl Pooling {
         let output = self.tensor(runtime, |axis| axis.output)?;
         let (api, engine, attributes) = (&runtime.api, runtime.engine.raw(), runtime.attributes()?);
         let (x, y, attr) = (input.raw(), output.raw(), attributes.raw());
-        let Windows { algorithm, strides, kernel, gaps, pad_lo, pad_hi } = windows;
+        let Windows { strides, kernel, gaps, pad_lo, pad_hi } = windows;
+        let algorithm = match self.geometry.kind().exhaustive() {
+            PoolKind::Max => AlgKind::POOLING_MAX,
+            PoolKind::AvgIncludePad => AlgKind::POOLING_AVG_INCLUDE_PADDING,
+            PoolKind::AvgExcludePad => AlgKind::POOLING_AVG_EXCLUDE_PADDING,
+        };
         // SAFETY: every object is live, and oneDNN copies those that it is given.
         unsafe {
             Primitive::new(runtime, self.threads, footprint(&self.geometry), |desc| match pass {
                 Pass::Forward(kind) => (api.pooling_forward_primitive_desc_create)(
-                    desc, engine, kind, *algorithm, x, y, strides, kernel, gaps, pad_lo, pad_hi,
+                    desc, engine, kind, algorithm, x, y, strides, kernel, gaps, pad_lo, pad_hi,
                     attr,
                 ),
                 Pass::Backward { forward } => (api.pooling_backward_primitive_desc_create)(
                     desc,
                     engine,
-                    *algorithm,
+                    algorithm,
                     x,
                     y,
                     strides,
@@ -203,7 +196,7 @@ impl Poolings {
 
     fn windows(&self, geometry: &PoolGeometry, float: Float) -> Result<Windows, Decline> {
         require_sound(self.runtime.isa, Work::Pooling(float, geometry.kind().exhaustive()))?;
-        Windows::new(geometry)
+        Windows::of_pooling(geometry)
     }
 
     fn forward(&self, op: &PoolForward, float: Float, team: Team) -> Result<Arc<Forward>, Decline> {
@@ -243,27 +236,9 @@ impl Poolings {
     }
 }
 
-/// [`Runtime::expected_team`] or [`Runtime::team`].
-type Team = fn(&Runtime, Load) -> NonZeroUsize;
-
 /// The kernels rest on this, and `Ops::pool` can be called without a look at the features.
 fn require_no_indices<I>(indices: Option<I>) -> Result<(), Decline> {
     indices.map_or(Ok(()), |_| Err(Decline::Features(Features::INDICES)))
-}
-
-/// # Safety
-/// The tensor must be dense.
-unsafe fn elements<T>(tensor: TensorRef<'_, T>) -> Result<&[T]> {
-    // SAFETY: a dense view is all the elements from its first on.
-    Ok(unsafe { std::slice::from_raw_parts(tensor.host()?.as_ptr(), tensor.layout().count()) })
-}
-
-/// # Safety
-/// The tensor must be dense.
-unsafe fn elements_mut<T>(tensor: TensorMut<'_, T>) -> Result<&mut [T]> {
-    let count = tensor.layout().count();
-    // SAFETY: a dense view is all the elements from its first on, and this one is exclusive.
-    Ok(unsafe { std::slice::from_raw_parts_mut(tensor.host()?.as_mut_ptr(), count) })
 }
 
 fn input<T>(arg: Arg, elements: &[T]) -> (Arg, *const c_void) {

@@ -28,6 +28,10 @@ impl Opaque {
     pub fn address(&mut self) -> *mut c_void {
         self.0.as_mut_ptr().cast()
     }
+
+    pub fn as_ptr(&self) -> *const c_void {
+        self.0.as_ptr().cast()
+    }
 }
 
 /// The fields are dropped in order, so the engine outlives what was made on it.
@@ -85,16 +89,20 @@ impl Primitive {
         self.desc.raw()
     }
 
-    fn layout_of(&self, arg: Arg) -> *const MemoryDesc {
+    /// It lives as long as the primitive.
+    pub fn layout_of(&self, arg: Arg) -> *const MemoryDesc {
         // SAFETY: the descriptor is live. An argument that it lacks has an empty layout.
         unsafe { (self.runtime.api.primitive_desc_query_md)(self.desc(), Query::EXEC_ARG_MD, arg) }
     }
 
+    pub fn bytes_of(&self, arg: Arg) -> usize {
+        // SAFETY: the layout belongs to the descriptor, or is null, whose size is 0.
+        unsafe { (self.runtime.api.memory_desc_get_size)(self.layout_of(arg)) }
+    }
+
     /// Room for `arg`.
     pub fn allocate(&self, arg: Arg) -> Result<Opaque> {
-        // SAFETY: the layout belongs to the descriptor, or is null, whose size is 0.
-        let bytes = unsafe { (self.runtime.api.memory_desc_get_size)(self.layout_of(arg)) };
-        scratch(bytes.div_ceil(size_of::<CacheLine>())).map(Opaque)
+        scratch(self.bytes_of(arg).div_ceil(size_of::<CacheLine>())).map(Opaque)
     }
 
     fn code(&self) -> Result<*const sys::Primitive, Failure> {

@@ -8,8 +8,8 @@ use std::sync::{Mutex, PoisonError};
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{BackendInfo, Decline, Error, Result};
 use polyblas_onednn_sys::{
-    Api, Attr, CpuIsa, CpuRuntime, DataType, Dims, Engine, EngineKind, FpmathMode, MemoryDesc,
-    ScratchpadMode,
+    Api, Attr, CpuIsa, CpuRuntime, DataType, Dims, Engine, EngineKind, FormatTag, FpmathMode,
+    MemoryDesc, ScratchpadMode,
 };
 use polyblas_vendor::{Load, OpenMp, Request, Search, SharedLibrary};
 
@@ -36,6 +36,9 @@ const INSTRUCTION_SETS: [(CpuIsa, &str); 5] = [
     (CpuIsa::AVX, "avx"),
     (CpuIsa::SSE41, "sse4.1"),
 ];
+
+/// [`Runtime::expected_team`] or [`Runtime::team`].
+pub(crate) type Team = fn(&Runtime, Load) -> NonZeroUsize;
 
 pub(crate) struct Runtime {
     pub api: Api,
@@ -146,6 +149,18 @@ impl Runtime {
         unsafe {
             Owned::new(self.api.memory_desc_destroy, |desc| {
                 (self.api.memory_desc_create_with_strides)(desc, rank, &shape, data_type, &strides)
+            })
+        }
+    }
+
+    /// Describes an f32 tensor with the lengths of `axes`, whose format a primitive is to choose.
+    pub fn unformatted(&self, axes: &[(usize, usize)]) -> Result<Owned<MemoryDesc>, Failure> {
+        let shape = dims(axes.iter().map(|axis| axis.0));
+        let (api, rank) = (&self.api, axes.len().min(shape.len()) as c_int);
+        // SAFETY: the array holds `rank` values.
+        unsafe {
+            Owned::new(api.memory_desc_destroy, |desc| {
+                (api.memory_desc_create_with_tag)(desc, rank, &shape, DataType::F32, FormatTag::ANY)
             })
         }
     }

@@ -1,8 +1,8 @@
-//! Which pooling oneDNN computes as the contract does, and how it is told.
+//! Which windows oneDNN takes as the contract does, and how it is told.
 
 use polyblas_backend::exhaustive::{PoolKind, Rounding};
 use polyblas_backend::{Decline, PoolAxis, PoolGeometry};
-use polyblas_onednn_sys::{AlgKind, Dims};
+use polyblas_onednn_sys::Dims;
 
 use crate::runtime::{dims, require_addressable};
 
@@ -10,12 +10,14 @@ use crate::runtime::{dims, require_addressable};
 const MOST_TAPS_ON_AXIS: usize = 256;
 const MOST_TAPS: usize = 128 * 128;
 
+/// A convolution has code for each tap of a row, each phase of the stride and each window that touches the padding.
+const MOST_CONV_STEPS: usize = 64;
+
 /// oneDNN visits padding too. With kernels up to this many times the input, time still follows the real elements.
 const MOST_TAPS_PER_INPUT: usize = 4;
 
-/// The arguments of oneDNN's pooling, which counts windows by floor rounding alone.
+/// The arguments of oneDNN's pooling and convolution, which count windows by floor rounding alone.
 pub(crate) struct Windows {
-    pub algorithm: AlgKind,
     pub strides: Dims,
     pub kernel: Dims,
     /// The elements skipped between taps: 0 is dense.
@@ -25,12 +27,7 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    pub fn new(geometry: &PoolGeometry) -> Result<Self, Decline> {
-        let algorithm = match geometry.kind().exhaustive() {
-            PoolKind::Max => AlgKind::POOLING_MAX,
-            PoolKind::AvgIncludePad => AlgKind::POOLING_AVG_INCLUDE_PADDING,
-            PoolKind::AvgExcludePad => AlgKind::POOLING_AVG_EXCLUDE_PADDING,
-        };
+    pub fn of_pooling(geometry: &PoolGeometry) -> Result<Self, Decline> {
         let axes = geometry.axes();
         axes.iter().try_for_each(|axis| require_exact(geometry, axis))?;
         axes.iter().try_for_each(require_modest)?;
@@ -39,16 +36,19 @@ impl Windows {
                 "a window of over 16384 taps is too long for oneDNN's running sum",
             ));
         }
+        Ok(Self::of(axes))
+    }
+
+    pub fn of(axes: &[PoolAxis]) -> Self {
         let each = |value: fn(&PoolAxis) -> usize| dims(axes.iter().map(value));
-        Ok(Self {
-            algorithm,
+        Self {
             // Past the input, neither a stride nor the dilation of one tap selects anything.
             strides: each(|axis| axis.stride.min(axis.pad_lo + axis.input)),
             kernel: each(|axis| axis.kernel),
             gaps: each(|axis| if axis.kernel == 1 { 0 } else { axis.dilation - 1 }),
             pad_lo: each(|axis| axis.pad_lo),
             pad_hi: each(end_padding),
-        })
+        }
     }
 }
 
@@ -78,7 +78,9 @@ fn require_exact(geometry: &PoolGeometry, axis: &PoolAxis) -> Result<(), Decline
         Rounding::Ceil => true,
         Rounding::Floor | Rounding::Full => false,
     };
-    let reason = if overhangs && !may_overhang {
+    let reason = if axis.is_adaptive {
+        "the adaptive output does not divide the input, and oneDNN's windows all have one size and stride"
+    } else if overhangs && !may_overhang {
         "oneDNN has no \"full\" rounding, and here it gives more outputs than floor"
     } else if overhangs && geometry.kind().exhaustive() == PoolKind::AvgIncludePad {
         "the last window overhangs the padding, and oneDNN would count the overhang in the divisor"
@@ -86,6 +88,23 @@ fn require_exact(geometry: &PoolGeometry, axis: &PoolAxis) -> Result<(), Decline
         "a window may hold no real element, and oneDNN has no answer for that"
     } else {
         return Ok(());
+    };
+    Err(Decline::Because(reason))
+}
+
+pub(crate) fn require_convolvable(axis: &PoolAxis) -> Result<(), Decline> {
+    let extent = (axis.kernel - 1) * axis.dilation + 1;
+    let padding = axis.pad_lo.max(end_padding(axis));
+    let reason = if axis.output * axis.stride + extent <= axis.pad_lo + axis.input {
+        "the output padding is a whole stride or more, which oneDNN cannot express"
+    } else if padding >= extent {
+        "a window holds padding alone, which oneDNN's kernels do not expect"
+    } else if padding.max(axis.kernel).max(axis.stride.min(axis.pad_lo + axis.input))
+        > MOST_CONV_STEPS
+    {
+        "a kernel, stride or padding over 64 is too much for oneDNN to unroll"
+    } else {
+        return require_modest(axis);
     };
     Err(Decline::Because(reason))
 }

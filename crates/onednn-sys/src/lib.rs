@@ -50,10 +50,12 @@ macro_rules! enums {
 enums! {
     Status: "dnnl_status_t" { SUCCESS = 0, OUT_OF_MEMORY = 1, INVALID_ARGUMENTS = 2, UNIMPLEMENTED = 3 }
     DataType: "dnnl_data_type_t" { UNDEF = 0, F16 = 1, BF16 = 2, F32 = 3 }
+    FormatTag: "dnnl_format_tag_t" { ANY = 1 }
     EngineKind: "dnnl_engine_kind_t" { CPU = 1 }
     StreamFlags: "dnnl_stream_flags_t" { IN_ORDER = 1 }
     PropKind: "dnnl_prop_kind_t" { FORWARD_TRAINING = 64, FORWARD_INFERENCE = 96 }
     AlgKind: "dnnl_alg_kind_t" {
+        CONVOLUTION_DIRECT = 0x1,
         POOLING_MAX = 0x1ff, POOLING_AVG_INCLUDE_PADDING = 0x2ff, POOLING_AVG_EXCLUDE_PADDING = 0x3ff
     }
     ScratchpadMode: "dnnl_scratchpad_mode_t" { USER = 1 }
@@ -65,7 +67,7 @@ enums! {
     CpuRuntime: "DNNL_RUNTIME_*" { SEQ = 1, OMP = 2 }
     Arg: "DNNL_ARG_*" {
         SRC = 1, DST = 17, WEIGHTS = 33, WORKSPACE = 64, SCRATCHPAD = 80, DIFF_SRC = 129, DIFF_DST = 145,
-        ATTR_SCALES = 4096
+        DIFF_WEIGHTS = 161, ATTR_SCALES = 4096
     }
 }
 
@@ -185,6 +187,11 @@ api! {
     fn memory_desc_create_with_strides(
         desc: *mut *mut MemoryDesc, rank: c_int, dims: *const Dims, data_type: DataType, strides: *const Dims
     ) -> Status;
+    fn memory_desc_create_with_tag(
+        desc: *mut *mut MemoryDesc, rank: c_int, dims: *const Dims, data_type: DataType, tag: FormatTag
+    ) -> Status;
+    fn memory_desc_clone(desc: *mut *mut MemoryDesc, existing: *const MemoryDesc) -> Status;
+    fn memory_desc_equal(left: *const MemoryDesc, right: *const MemoryDesc) -> c_int;
     fn memory_desc_get_size(desc: *const MemoryDesc) -> usize;
     fn memory_desc_destroy(desc: *mut MemoryDesc) -> Status;
     fn memory_create(memory: *mut *mut Memory, desc: *const MemoryDesc, engine: *mut Engine, data: *mut c_void) -> Status;
@@ -214,6 +221,27 @@ api! {
         diff_src: *const MemoryDesc, diff_dst: *const MemoryDesc, strides: *const Dims, kernel: *const Dims,
         dilation: *const Dims, padding_l: *const Dims, padding_r: *const Dims, forward: *const PrimitiveDesc,
         attr: *const Attr
+    ) -> Status;
+    fn convolution_forward_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, engine: *mut Engine, prop_kind: PropKind, alg_kind: AlgKind,
+        src: *const MemoryDesc, weights: *const MemoryDesc, bias: *const MemoryDesc, dst: *const MemoryDesc,
+        strides: *const Dims, dilation: *const Dims, padding_l: *const Dims, padding_r: *const Dims, attr: *const Attr
+    ) -> Status;
+    fn convolution_backward_data_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, engine: *mut Engine, alg_kind: AlgKind,
+        diff_src: *const MemoryDesc, weights: *const MemoryDesc, diff_dst: *const MemoryDesc,
+        strides: *const Dims, dilation: *const Dims, padding_l: *const Dims, padding_r: *const Dims,
+        forward: *const PrimitiveDesc, attr: *const Attr
+    ) -> Status;
+    fn convolution_backward_weights_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, engine: *mut Engine, alg_kind: AlgKind,
+        src: *const MemoryDesc, diff_weights: *const MemoryDesc, diff_bias: *const MemoryDesc,
+        diff_dst: *const MemoryDesc, strides: *const Dims, dilation: *const Dims, padding_l: *const Dims,
+        padding_r: *const Dims, forward: *const PrimitiveDesc, attr: *const Attr
+    ) -> Status;
+    fn reorder_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, src: *const MemoryDesc, src_engine: *mut Engine, dst: *const MemoryDesc,
+        dst_engine: *mut Engine, attr: *const Attr
     ) -> Status;
     fn primitive_desc_query(desc: *const PrimitiveDesc, what: Query, index: c_int, result: *mut c_void) -> Status;
     fn primitive_desc_query_md(desc: *const PrimitiveDesc, what: Query, arg: Arg) -> *const MemoryDesc;
