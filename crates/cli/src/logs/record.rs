@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use polyblas::backend::exhaustive::Float;
 use polyblas::backend::{BiasAxis, Gemm};
-use polyblas::{Call, DType, MatLayout, VecLayout};
+use polyblas::{Activation, Call, DType, MatLayout, VecLayout};
 
 use crate::output::{printable, quoted};
 
@@ -130,23 +130,35 @@ impl ProductTypes {
     }
 }
 
+/// What a log says is done to the sums of a gemm or a convolution, besides a bias.
+#[derive(Clone, Copy)]
+pub struct Fused {
+    pub alpha: f64,
+    pub beta: f64,
+    pub activation: Activation,
+    pub tf32: bool,
+}
+
+impl Fused {
+    pub const NOTHING: Self =
+        Self { alpha: 1.0, beta: 0.0, activation: Activation::Identity, tf32: false };
+}
+
 /// A gemm as a log describes it.
 pub struct Product {
     pub types: ProductTypes,
     pub layouts: [MatLayout; 3],
-    pub alpha: f64,
-    pub beta: f64,
     pub bias: Option<BiasAxis>,
-    pub relu: bool,
-    pub tf32: bool,
+    pub fused: Fused,
 }
 
 impl Product {
     pub fn new(types: ProductTypes, layouts: [MatLayout; 3]) -> Self {
-        Self { types, layouts, alpha: 1.0, beta: 0.0, bias: None, relu: false, tf32: false }
+        Self { types, layouts, bias: None, fused: Fused::NOTHING }
     }
 
     pub fn call(&self) -> polyblas::Result<Call> {
+        let Fused { alpha, beta, activation, tf32 } = self.fused;
         let ([a, b, c], [a_type, b_type, dtype]) = (self.layouts, self.types.0);
         let mut gemm = Gemm::new(a, b, c)?;
         if let Some(axis) = self.bias {
@@ -156,11 +168,9 @@ impl Product {
             };
             gemm = gemm.with_bias(axis, VecLayout::new(len, 1)?)?;
         }
-        if self.relu {
-            gemm = gemm.with_relu();
-        }
-        let call = Call::new(gemm, dtype)?.with_alpha(self.alpha).with_beta(self.beta);
-        let tf32 = self.tf32 && dtype == DType::F32;
+        let call =
+            Call::new(gemm.with_activation(activation)?, dtype)?.with_alpha(alpha).with_beta(beta);
+        let tf32 = tf32 && dtype == DType::F32;
         if a_type == dtype && b_type == dtype && !tf32 {
             return Ok(call);
         }

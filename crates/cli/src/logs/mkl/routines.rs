@@ -179,7 +179,7 @@ impl Routine {
         }
         let mut product = Product::new(self.types, layouts);
         match (arguments.scalar("alpha")?, arguments.scalar("beta")?) {
-            (Some(alpha), Some(beta)) => (product.alpha, product.beta) = (alpha, beta),
+            (Some(alpha), Some(beta)) => (product.fused.alpha, product.fused.beta) = (alpha, beta),
             _ => record.note(NO_PRODUCT_SCALARS),
         }
         record.add(product.call()?, 1);

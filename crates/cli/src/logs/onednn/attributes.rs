@@ -1,6 +1,7 @@
 //! Scales and post-ops: `attr-post-ops:sum:0.5+eltwise_relu`, and before version 2.4 `post_ops:'sum;eltwise_relu;';`.
 
-use crate::logs::record::{Fault, Product, Record};
+use super::eltwise;
+use crate::logs::record::{Fault, Fused, Record};
 use crate::output::quoted;
 
 /// The attributes that are read here, and those that do not change the result.
@@ -9,15 +10,16 @@ const KNOWN: [&str; 6] = ["fpmath", "oscale", "scales", "post-ops", "scratchpad"
 /// oneDNN's own limit.
 const MAX_POST_OPS: usize = 32;
 
-/// Gives `product` those attributes that a gemm can have, and notes the others.
-pub fn apply(attributes: &str, product: &mut Product, record: &mut Record) -> Result<(), Fault> {
-    product.tf32 =
+/// The attributes that an op can have. It notes the others.
+pub fn read(attributes: &str, record: &mut Record) -> Result<Fused, Fault> {
+    let mut fused = Fused::NOTHING;
+    fused.tf32 =
         ["tf32", "any"].iter().any(|mode| attributes.contains(&format!("attr-fpmath:{mode}")));
     if attributes.contains("attr-fpmath:bf16") || attributes.contains("attr-fpmath:f16") {
         record.note("The log let oneDNN round f32 to 16 bits; the replay computes in f32");
     }
     match common_scale(attributes) {
-        Some(alpha) => product.alpha = alpha,
+        Some(alpha) => fused.alpha = alpha,
         None if attributes.contains("scale") => {
             record.note("The log omits the values of scales: they are replayed as alpha=1");
         }
@@ -30,33 +32,29 @@ pub fn apply(attributes: &str, product: &mut Product, record: &mut Record) -> Re
         record.note(format!("The attribute {} is left out", quoted(name)));
     }
 
-    let mut left_out_one = false;
+    // Nothing can follow an activation, or a post-op that is left out.
+    let mut is_closed = false;
     for (at, post_op) in post_ops(attributes).enumerate() {
         match post_op.split(':').collect::<Vec<_>>()[..] {
-            ["sum"] if at == 0 => product.beta = 1.0,
+            ["sum"] if at == 0 => fused.beta = 1.0,
             ["sum", scale, ..] if at == 0 => {
-                product.beta = scale.parse().map_err(|_| {
+                fused.beta = scale.parse().map_err(|_| {
                     Fault::malformed(format!(
                         "the scale of `sum` is {}, not a number",
                         quoted(scale)
                     ))
                 })?;
             }
-            // A slope makes it a leaky ReLU. An unused parameter and a scale may follow.
-            ["eltwise_relu", ref parameters @ ..]
-                if !left_out_one
-                    && (parameters.iter().zip([0.0, 0.0, 1.0]))
-                        .all(|(text, usual)| text.parse() == Ok(usual)) =>
-            {
-                product.relu = true;
-            }
-            _ => {
-                left_out_one = true;
-                note_left_out(post_op, record);
+            ref fields => {
+                match eltwise::activation(fields).filter(|_| !is_closed) {
+                    Some(activation) => fused.activation = activation,
+                    None => note_left_out(post_op, record),
+                }
+                is_closed = true;
             }
         }
     }
-    Ok(())
+    Ok(fused)
 }
 
 /// One scale for all outputs, unless it is set at run time: then it shows as `nan` or `*`.
@@ -83,7 +81,12 @@ pub fn post_ops(attributes: &str) -> impl Iterator<Item = &str> {
         .take(MAX_POST_OPS)
 }
 
-pub fn note_left_out(post_op: &str, record: &mut Record) {
+/// For a primitive whose op has no epilogue.
+pub fn leave_out_post_ops(attributes: &str, record: &mut Record) {
+    post_ops(attributes).for_each(|post_op| note_left_out(post_op, record));
+}
+
+fn note_left_out(post_op: &str, record: &mut Record) {
     let name = post_op.split(':').next().unwrap_or_default();
     record.note(format!("The post-op {} is left out", quoted(name)));
 }

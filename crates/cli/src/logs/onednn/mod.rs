@@ -4,10 +4,13 @@
 //! MKL-DNN 1.0 has no `ATTRIBUTES`, and 0.x no `ENGINE` either. The `gemm_api` of oneDNN 2 has no `AUX`.
 
 mod attributes;
+mod convolution;
+mod eltwise;
 mod pooling;
 mod product;
 mod sizes;
 mod tensor;
+mod windows;
 
 use super::record::{Fault, FaultKind, ON_A_GPU, Record, leading_number};
 use crate::output::quoted;
@@ -97,6 +100,8 @@ fn execution(fields: &[&str], library: Library) -> Result<Record, Fault> {
     let seconds = described.as_ref().and_then(|(_, time)| seconds(time));
     let translate = match name {
         "pooling" | "pooling_v2" => pooling::record,
+        "convolution" | "deconvolution" => convolution::record,
+        "eltwise" => eltwise::record,
         "matmul" | "gemm_api" => product::matmul,
         "inner_product" => product::inner_product,
         _ => return Ok(Record { seconds, ..Record::skipped(name) }),

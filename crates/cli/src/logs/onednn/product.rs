@@ -56,7 +56,7 @@ pub(super) fn matmul(primitive: &Primitive<'_>) -> Result<Record, Fault> {
             _ => Some(BiasAxis::PerColumn),
         };
     }
-    attributes::apply(primitive.attributes, &mut product, &mut record)?;
+    product.fused = attributes::read(primitive.attributes, &mut record)?;
     record.add(product.call()?, batch.calls);
     Ok(record)
 }
@@ -94,7 +94,7 @@ pub(super) fn inner_product(primitive: &Primitive<'_>) -> Result<Record, Fault> 
         Some(_) => record.note(BIAS_GRADIENT),
         None => {}
     }
-    attributes::apply(primitive.attributes, &mut product, &mut record)?;
+    product.fused = attributes::read(primitive.attributes, &mut record)?;
     record.add(product.call()?, 1);
     Ok(record)
 }

@@ -1,6 +1,6 @@
 //! oneDNN's memory descriptors: `src_f32::blocked:abcd:f0`, and from version 3.5 `src:f32::blocked:abcd:STRIDES:f0`.
 
-use polyblas::DType;
+use polyblas::{DType, TensorLayout};
 
 use crate::logs::record::{Fault, integer};
 use crate::output::quoted;
@@ -46,6 +46,17 @@ impl<'a> Tensor<'a> {
     /// Whether strides can describe it.
     pub fn is_plain(&self) -> bool {
         !self.tag.is_empty() && self.tag.bytes().all(|byte| byte.is_ascii_lowercase())
+    }
+
+    /// The number of its axes, if the log gives its layout.
+    pub fn rank(&self) -> Option<usize> {
+        Some(self.tag.bytes().take_while(u8::is_ascii_alphabetic).count()).filter(|&rank| rank > 0)
+    }
+
+    /// Its layout as `[N, C, spatial...]`. A blocked tensor gets the channels last.
+    pub fn image(&self, shape: &[usize]) -> Result<TensorLayout, Fault> {
+        let channels_last: Vec<usize> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+        Ok(TensorLayout::new(shape, &self.strides(shape, &channels_last)?)?)
     }
 
     /// Whether its first axis is the innermost in memory.
@@ -98,15 +109,17 @@ pub fn descriptors_of_formats(list: &str) -> String {
             Some("data") => &["src", "dst"][..],
             name => &[name.unwrap_or_default()],
         };
-        let tag = plain_tag(format).unwrap_or_default();
+        let tag = tag(format).unwrap_or_default();
         descriptors.extend(names.iter().map(|name| format!("{name}_f32::blocked:{tag}:f0 ")));
     }
     descriptors
 }
 
-/// `acdb` for `nhwc`, and `None` for a blocked format.
-fn plain_tag(format: &str) -> Option<String> {
-    let shape_order = "xnocidhw".chars().filter(|&axis| format.contains(axis));
+/// `acdb` for `nhwc`, and `ABCD` for a blocked format such as `nChw8c`.
+fn tag(format: &str) -> Option<String> {
+    let axes = format.split(|c: char| !c.is_ascii_alphabetic()).next()?.to_ascii_lowercase();
+    let shape_order = "xngocidhw".chars().filter(|&axis| axes.contains(axis));
     let letter = |axis| shape_order.clone().zip('a'..).find(|&(known, _)| known == axis);
-    format.chars().map(|axis| Some(letter(axis)?.1)).collect()
+    let tag: String = axes.chars().map(|axis| Some(letter(axis)?.1)).collect::<Option<_>>()?;
+    Some(if axes == format { tag } else { tag.to_ascii_uppercase() })
 }
