@@ -1,6 +1,7 @@
 // All that only a GPU compiler understands. The tests replace this file to run the rest as host C++.
 
 #define INLINE __device__ __forceinline__
+#define OUTLINE static __device__ __noinline__
 
 #define ENTRY(name, Params, ...) \
     extern "C" __global__ void __launch_bounds__(THREADS) name(const Params params) { __VA_ARGS__(params); }

@@ -8,7 +8,7 @@ struct Map {
         double factor;
         Element value;
     };
-    u32 relu, unused;
+    Activation activation;
 };
 
 // Sets each point of y to `compute(load(point))`.
@@ -96,25 +96,27 @@ template <class I, int N> INLINE void axpy(const Map& p) {
 }
 PACKED_ENTRIES(axpy, Map)
 
-// The end of a gemm: y = relu(x + beta·y + bias), rounded once. x holds Scalars, and may be y itself.
+// x may be y itself.
+template <class I, int N> INLINE void activate(const Map& p) {
+    assign<I>(p, Reader<Pack<N>>{p.x}, [&](Pack<N> x) {
+        EACH_ITEM(i) x.items[i] = narrow(activated(widen(x.items[i]), p.activation));
+        return x;
+    });
+}
+PACKED_ENTRIES(activate, Map)
+
+// The end of a gemm: y = activation(x + beta·y + bias), rounded once. x holds Scalars, and may be y itself.
 // An operand at address 0 is absent.
 template <class I> INLINE void finish(const Map& p) {
     const Scalar beta = Scalar(p.factor);
-    struct Terms {
-        Scalar x;
-        Element y, bias;
-    };
     const auto load = [&](const Point<I>& at) {
         Terms terms = {};
-        if (p.x.address) terms.x = at.template of<Scalar>(p.x);
+        if (p.x.address) terms.sum = at.template of<Scalar>(p.x);
         if (beta != 0) terms.y = at.template of<Element>(p.y);
         if (p.bias.address) terms.bias = at.template of<Element>(p.bias);
         return terms;
     };
-    assign<I>(p, load, [&](const Terms& terms) {
-        const Scalar value = terms.x + beta * widen(terms.y) + widen(terms.bias);
-        return narrow(p.relu && value < 0 ? Scalar(0) : value);
-    });
+    assign<I>(p, load, [&](const Terms& terms) { return terms.finish(beta, p.activation); });
 }
 ENTRIES(finish, Map)
 

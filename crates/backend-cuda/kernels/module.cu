@@ -12,9 +12,13 @@
 
 #include "element.cuh"
 #include "index.cuh"
+#include "activation.cuh"
 #include "window.cuh"
+#include "unfold.cuh"
 
+#include "direct.cu"
 #include "elementwise.cu"
 #include "pool.cu"
 #include "pool_backward.cu"
 #include "reduce.cu"
+#include "tile.cu"

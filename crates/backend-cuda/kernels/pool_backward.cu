@@ -22,7 +22,10 @@ template <class I> INLINE Covering<I> covering(const Axis& axis, I at) {
     const I position = at + I(axis.pad_lo), reach = (I(axis.kernel) - 1) * I(axis.dilation.value);
     I first = quotient_up(greater(I(position - reach), I(0)), axis.stride);
     I last = lesser(quotient(position, axis.stride), I(I(axis.output) - 1));
-    if (axis.dilation.value > 1) {
+    if (axis.is_adaptive) {
+        const Taps<I> windows = overlapping(at, axis.inputs, axis.outputs);
+        first = windows.first, last = windows.first + windows.count - 1;
+    } else if (axis.dilation.value > 1) {
         I reduced = position, start = first;
         if (split(reduced, axis.common) != 0) last = -1;
         const I period = I(axis.period.value);

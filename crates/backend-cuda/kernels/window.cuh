@@ -11,12 +11,22 @@ struct Axis {
     // The gcd of the stride and the dilation, the dilation over it, and the inverse of the stride over it modulo that.
     Divisor common, period;
     i64 inverse;
+    // An adaptive axis has none of the above but its lengths, which these divide by.
+    Divisor inputs, outputs;
+    u32 is_adaptive, unused;
 };
 
 // The taps that fall on real elements: `count` of them, from `first` on.
 template <class I> struct Taps {
     I first, count;
 };
+
+// The parts of `to` that overlap part `index` of `from`, when both cut one length evenly. They are the inputs of an
+// adaptive window, and the other way round the windows of an input.
+template <class I> INLINE Taps<I> overlapping(I index, const Divisor& from, const Divisor& to) {
+    const I first = quotient(I(index * I(to.value)), from);
+    return {first, quotient_up(I((index + 1) * I(to.value)), from) - first};
+}
 
 // `start` and `limit` count from the start of the padding.
 template <class I> INLINE I taps_before(const Axis& axis, I start, I limit) {
@@ -26,11 +36,18 @@ template <class I> INLINE I taps_before(const Axis& axis, I start, I limit) {
 template <class I> INLINE Taps<I> real_taps(const Axis& axis, I window) {
     const I start = window * I(axis.stride.value), pad = I(axis.pad_lo);
     const I skipped = taps_before(axis, start, pad);
-    return {start + skipped * I(axis.dilation.value) - pad, taps_before(axis, start, pad + I(axis.input)) - skipped};
+    I first = start + skipped * I(axis.dilation.value) - pad;
+    I count = taps_before(axis, start, pad + I(axis.input)) - skipped;
+    if (axis.is_adaptive) {
+        const Taps<I> taps = overlapping(window, axis.outputs, axis.inputs);
+        first = taps.first, count = taps.count;
+    }
+    return {first, count};
 }
 
 // One axis's factor of an average's divisor. It is 1 for a window with no tap, whose sum is 0.
 template <class I> INLINE I counted_taps(const Axis& axis, I window, bool counts_padding) {
+    if (axis.is_adaptive) return overlapping(window, axis.outputs, axis.inputs).count;
     const I start = window * I(axis.stride.value);
     const I from = counts_padding ? 0 : I(axis.pad_lo), to = counts_padding ? I(axis.padded) : from + I(axis.input);
     return greater(I(taps_before(axis, start, to) - taps_before(axis, start, from)), I(1));

@@ -5,7 +5,7 @@ use polyblas_backend::{
     Args, BiasAxis, DType, Decline, Element, Gemm, Kernel, MatLayout, Result, Value, bf16, f16,
 };
 
-use crate::kernels::Finish;
+use crate::kernels::Epilogue;
 use crate::runtime::{Device, Matrices, Product, Session, blas_order};
 
 /// Leaves room to round a packed B up to whole panels.
@@ -25,10 +25,10 @@ impl<T: Element> Kernel<Gemm, T> for Device {
         self.run("gemm", |gpu| {
             let (op, c) = (args.op(), gpu.region(args.c().view())?);
             let (alpha, beta): (f64, f64) = (args.alpha().into(), args.beta().into());
-            let (bias, relu) = (broadcast_bias(gpu, &args)?, op.relu());
-            let mut finish = Finish { product: None, beta, bias, relu };
+            let bias = broadcast_bias(gpu, &args)?;
+            let epilogue = Epilogue { beta, bias, activation: op.activation() };
             if op.k() == 0 {
-                return gpu.finish(finish, c);
+                return gpu.finish(None, epilogue, c);
             }
             let [a, b] = factors(gpu, &args)?;
             let tf32 = op.allows_tf32() && self.properties().has_bf16_and_tf32();
@@ -36,22 +36,30 @@ impl<T: Element> Kernel<Gemm, T> for Device {
 
             // cuBLAS rounds to the type of its C, and has no half-precision C for f32 factors. A half must be rounded
             // only once, after the epilogue.
-            let (has_epilogue, scalar) = (bias.is_some() || relu, T::Scalar::DTYPE);
+            let (has_epilogue, scalar) = (!epilogue.is_only_beta(), T::Scalar::DTYPE);
             let rounds_once = T::DTYPE == scalar || !has_epilogue && a.dtype() == T::DTYPE;
             if rounds_once && blas_order(c.layout()).is_some() {
                 gpu.cublas_gemm(product)?;
                 if !has_epilogue {
                     return Ok(());
                 }
-                (finish.product, finish.beta) = (Some(c), 0.0);
+                gpu.finish(Some(c), Epilogue { beta: 0.0, ..epilogue }, c)
             } else {
                 let unrounded = gpu.scratch(scalar, dense_like(c.layout())?)?;
                 gpu.cublas_gemm(Product { beta: 0.0, c: unrounded, ..product })?;
-                finish.product = Some(unrounded);
+                gpu.finish(Some(unrounded), epilogue, c)
             }
-            gpu.finish(finish, c)
         })
     }
+}
+
+/// The type in which cuBLAS can multiply factors of type `stored`, whose sums are `scalar`s.
+pub(crate) fn factor_type(gpu: &Session<'_>, stored: Float, scalar: DType) -> DType {
+    let is_supported = match stored {
+        Float::F32 | Float::F64 | Float::F16 => true,
+        Float::Bf16 => gpu.device.properties().has_bf16_and_tf32(),
+    };
+    if is_supported { stored.dtype() } else { scalar }
 }
 
 /// The bias, in the shape of C.
@@ -87,12 +95,9 @@ fn factors<'a, T: Element>(
         FactorType::Bf16 => stored_b::<T, bf16>(gpu, args),
         FactorType::Own => stored_b::<T, T>(gpu, args),
     }?;
-    let is_supported = match a.float()? {
-        Float::F32 | Float::F64 | Float::F16 => true,
-        Float::Bf16 => gpu.device.properties().has_bf16_and_tf32(),
-    };
     // Widening is exact, where narrowing f32 activations to the weights' type would not be.
-    let dtype = if a.dtype() == b.dtype() && is_supported { a.dtype() } else { T::Scalar::DTYPE };
+    let scalar = T::Scalar::DTYPE;
+    let dtype = if a.dtype() == b.dtype() { factor_type(gpu, a.float()?, scalar) } else { scalar };
     let b = match op.b_is_packed() {
         true => unpacked(gpu, b, op.n(), dtype),
         false => addressable(gpu, b, dtype),

@@ -2,8 +2,8 @@
 
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{
-    Args, Axpy, Convert, CopyOp, DType, Dot, Element, Fill, Kernel, MatRef, Result, Scal, Scalar,
-    Stats, StatsOp, bf16, f16,
+    Activate, Args, Axpy, Convert, CopyOp, DType, Dot, Element, Fill, Kernel, MatRef, Result, Scal,
+    Scalar, Stats, StatsOp, bf16, f16,
 };
 
 use crate::gemm::dense_like;
@@ -66,6 +66,16 @@ impl<T: Element> Kernel<Axpy, T> for Device {
                 (Some(x), Some(y)) => gpu.cublas_axpy(alpha, x, y),
                 _ => gpu.axpy(alpha, x, y),
             }
+        })
+    }
+}
+
+impl<T: Element> Kernel<Activate, T> for Device {
+    fn run(&self, mut args: Args<'_, Activate, T>) -> Result<()> {
+        self.run("activate", |gpu| {
+            let y = gpu.region(args.y().view())?;
+            let x = args.x().map_or(Ok(y), |x| gpu.region(x))?;
+            gpu.activate(args.op().activation(), x, y)
         })
     }
 }

@@ -12,8 +12,12 @@
 //! - On a stream of the caller's it keeps no scratch between calls, and refuses whatever would spoil a graph's capture.
 //! - Every layout, type and option runs on the device. What cuBLAS cannot address is copied to scratch first, and what
 //!   it does not promise to compute by the contract goes to a kernel.
+//! - Each pass of a convolution is a correlation, which unfolds tiles of its input into bounded scratch for cuBLAS, or
+//!   with few filters is one kernel.
 //! - Kernels ship as PTX, so no toolkit is needed. The driver compiles those of an element type at their first use.
 
+mod conv;
+mod correlation;
 mod gemm;
 mod kernels;
 mod level1;
@@ -136,11 +140,12 @@ impl Backend for CudaBackend {
 impl<T: Element> Ops<T> for Device {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: false, adaptive: false },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
         |self, op| {
             gemm => gemm::check_sizes(op).map(|()| Plan::new(self, op)),
-            copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Ok(Plan::new(self, op)),
-            activate | conv | conv_backward_data | conv_backward_weights => Err(polyblas_backend::Decline::Op),
+            pool | pool_backward => pool::check_sizes(op.geometry()).map(|()| Plan::new(self, op)),
+            copy | convert | scal | fill | axpy | dot | stats | activate => Ok(Plan::new(self, op)),
+            conv | conv_backward_data | conv_backward_weights => Ok(Plan::new(self, op)),
         }
     );
 }

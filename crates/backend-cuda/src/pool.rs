@@ -2,11 +2,23 @@
 
 use polyblas_backend::exhaustive::Saved;
 use polyblas_backend::{
-    Args, DType, Element, IndicesMut, Kernel, PoolBackward, PoolForward, Result, TensorLayout,
+    Args, DType, Decline, Element, IndicesMut, Kernel, PoolAxis, PoolBackward, PoolForward,
+    PoolGeometry, Result, TensorLayout,
 };
 
 use crate::kernels::channel_order;
 use crate::runtime::Device;
+
+/// The kernels find an adaptive window from a product of the two lengths.
+pub(crate) fn check_sizes(geometry: &PoolGeometry) -> Result<(), Decline> {
+    let fits = |axis: &PoolAxis| axis.input.saturating_mul(axis.output) < 1 << (usize::BITS - 2);
+    match geometry.axes().iter().filter(|axis| axis.is_adaptive).all(fits) {
+        true => Ok(()),
+        false => Err(Decline::Because(
+            "an adaptive axis's input size times its output size is too large",
+        )),
+    }
+}
 
 impl<T: Element> Kernel<PoolForward, T> for Device {
     fn run(&self, mut args: Args<'_, PoolForward, T>) -> Result<()> {

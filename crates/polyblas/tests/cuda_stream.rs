@@ -9,8 +9,8 @@ use std::{env, fs, ptr};
 
 use polyblas::cuda::CudaBackend;
 use polyblas::{
-    Buffer, Engine, EngineBuilder, ErrorKind, Fallback, GemmOptions, Guard, MatMut, MatRef, Pool,
-    Result, TensorMut, TensorRef, f16,
+    Activation, Buffer, Conv, ConvOptions, Engine, EngineBuilder, ErrorKind, Fallback, GemmOptions,
+    Guard, MatMut, MatRef, Pool, PoolKind, Result, TensorMut, TensorRef, f16,
 };
 
 type Handle = *mut c_void;
@@ -34,7 +34,7 @@ macro_rules! driver {
     }};
 }
 
-/// What a framework holds: a stream, and an allocation of which x, w, y and z are parts.
+/// What a framework holds: a stream, and an allocation of which the operands are parts.
 struct Host {
     context: Handle,
     stream: Handle,
@@ -42,6 +42,7 @@ struct Host {
 }
 
 const PART: usize = 16;
+const PARTS: usize = 7;
 
 impl Host {
     fn address(&self, part: usize) -> u64 {
@@ -130,6 +131,34 @@ fn expected(value: f32) -> [f32; PART] {
     std::array::from_fn(|index| if index < 8 { 16.0 * value } else { 4.0 * value })
 }
 
+/// Each pass of a convolution, adaptive pooling and an activation, each on the one before, into the start of `y`. Five
+/// filters need scratch, and one does not.
+fn network(host: &Host, backend: &CudaBackend, engine: &Engine, scratch: bool) -> Result<()> {
+    let part = |part| host.buffer::<f32>(backend, part);
+    let (x, w, mut y, mut dw, mut dx) = (part(0)?, part(1)?, part(4)?, part(5)?, part(6)?);
+    let (conv, filters) = (Conv::new(), if scratch { 5 } else { 1 });
+    let (input, weights, output) = ([1, 1, 4], [filters, 1, 2], [1, filters, 3]);
+    let (x, w) = (TensorRef::dense(&x, input)?, TensorRef::dense(&w, weights)?);
+    let capped = ConvOptions::new().activation(Activation::Clamp { lo: 0.0, hi: 7.0 });
+    engine.conv_with(&conv, x, w, TensorMut::dense(&mut y, output)?, capped)?;
+    let dy = TensorRef::dense(&y, output)?;
+    engine.conv_backward_weights::<f32>(&conv, x, dy, TensorMut::dense(&mut dw, weights)?)?;
+    let dw = TensorRef::dense(&dw, weights)?;
+    engine.conv_backward_data(&conv, dy, dw, TensorMut::dense(&mut dx, input)?)?;
+    let (thirds, dx) =
+        (Pool::adaptive(PoolKind::AvgExcludePad, [3]), TensorRef::dense(&dx, input)?);
+    engine.pool::<f32>(&thirds, dx, TensorMut::dense(&mut y, [1, 1, 3])?)?;
+    let lowest = Activation::Clamp { lo: 250.0, hi: f64::INFINITY };
+    engine.activate_in_place::<f32>(lowest, MatMut::row_major(&mut y, 1, 1)?)
+}
+
+/// With x all `value`, and w all 1.
+fn assert_network_ran(host: &Host, value: f32, scratch: bool) {
+    let (y, filters) = (f32::min(2.0 * value, 7.0), if scratch { 5.0 } else { 1.0 });
+    let per_tap = filters * y * (3.0 * value * y);
+    assert_eq!(host.read(4)[..3], [f32::max(1.5 * per_tap, 250.0), 2.0 * per_tap, 1.5 * per_tap]);
+}
+
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, kind: ErrorKind, words: &str) {
     let error = result.err().expect("it should have been refused");
@@ -144,6 +173,7 @@ fn calls_are_only_queued(host: &Host, has_pools: bool) -> Result<()> {
     host.write(0, &[3.0; PART]);
     let before = log().len();
     layer(host, &backend, &engine, has_pools)?;
+    network(host, &backend, &engine, has_pools)?;
     let calls = log().split_off(before);
     assert!(calls.is_empty() || calls.contains("cublasGemm"), "{calls}");
     for word in ["Synchronize", "Memcpy", "Memset", "StreamCreate"] {
@@ -151,6 +181,7 @@ fn calls_are_only_queued(host: &Host, has_pools: bool) -> Result<()> {
     }
     // Only a wait for the caller's stream has the stand-in run the work.
     assert_eq!(host.read(2), expected(3.0));
+    assert_network_ran(host, 3.0, has_pools);
 
     let (x, invalid) = (host.buffer::<f32>(&backend, 0)?, ErrorKind::InvalidArgument);
     assert_refused(MatRef::<f32>::row_major(&x, 1, PART + 1), invalid, "too short");
@@ -177,6 +208,7 @@ fn calls_are_captured(host: &Host, has_pools: bool) -> Result<()> {
     host.write(2, &[-1.0; PART]);
     let graph = host.capture(|| {
         layer(host, &backend, &engine, has_pools)?;
+        network(host, &backend, &engine, has_pools)?;
         engine.axpy::<f32>(1.0, &dropped, &mut sum)?;
         drop(dropped);
 
@@ -190,6 +222,7 @@ fn calls_are_captured(host: &Host, has_pools: bool) -> Result<()> {
         assert_refused(host.backend(), ErrorKind::BackendUnavailable, capturing);
         if !has_pools {
             assert_refused(layer(host, &backend, &engine, true), refused, capturing);
+            assert_refused(network(host, &backend, &engine, true), refused, capturing);
         }
         Ok(())
     })?;
@@ -200,9 +233,11 @@ fn calls_are_captured(host: &Host, has_pools: bool) -> Result<()> {
         host.write(0, &[value; PART]);
         host.launch(&graph);
         assert_eq!(host.read(2), expected(value));
+        assert_network_ran(host, value, has_pools);
         // The graph's scratch is its own, whatever runs between its launches.
         host.write(0, &[1.0; PART]);
         layer(host, &backend, &engine, true)?;
+        network(host, &backend, &engine, true)?;
     }
     assert_eq!(sum.to_vec()?, [2.0; PART]);
     Ok(())
@@ -220,7 +255,7 @@ fn the_backend_works_on_the_callers_streams_and_pointers() -> Result<()> {
     driver!(cuDevicePrimaryCtxRetain(&mut context => *mut Handle, 0 => c_int));
     driver!(cuCtxPushCurrent_v2(context => Handle));
     driver!(cuStreamCreate(&mut created => *mut Handle, NON_BLOCKING => c_uint));
-    driver!(cuMemAlloc_v2(&mut memory => *mut u64, 4 * PART * size_of::<f32>() => usize));
+    driver!(cuMemAlloc_v2(&mut memory => *mut u64, PARTS * PART * size_of::<f32>() => usize));
 
     for stream in [created, PER_THREAD, LEGACY] {
         let host = Host { context, stream, memory };

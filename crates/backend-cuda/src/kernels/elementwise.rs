@@ -1,8 +1,9 @@
 //! Launches of the kernels in `elementwise.cu`.
 
 use polyblas_backend::exhaustive::Float;
-use polyblas_backend::{Element, Result};
+use polyblas_backend::{Activation, Element, Result};
 
+use super::epilogue::{ActivationArgument, Epilogue};
 use super::index::{Points, Source, Strided, Twins, Walk};
 use crate::runtime::{Entry, Matrices, Session};
 
@@ -15,8 +16,7 @@ pub(super) struct Map {
     operands: [Strided; 3],
     /// The bits of an `f64`, or of the element that `fill` writes.
     factor: u64,
-    relu: u32,
-    unused: u32,
+    activation: ActivationArgument,
 }
 
 #[repr(C)]
@@ -26,16 +26,6 @@ pub(super) struct Transpose {
     inner: i64,
     y: Strided,
     x: Strided,
-}
-
-/// The end of a gemm: `c = relu(product + beta·c + bias)`, rounded once.
-pub(crate) struct Finish<'a> {
-    /// It holds the scalars of C's type, and may be C itself.
-    pub product: Option<Matrices<'a>>,
-    pub beta: f64,
-    /// Broadcast to the shape of C.
-    pub bias: Option<Matrices<'a>>,
-    pub relu: bool,
 }
 
 fn points_of(y: Matrices<'_>, x: Option<Matrices<'_>>, bias: Option<Matrices<'_>>) -> Points<3> {
@@ -49,8 +39,7 @@ impl Map {
             walk: Walk::over(points.shape),
             operands: points.operands,
             factor,
-            relu: 0,
-            unused: 0,
+            activation: Activation::Identity.into(),
         }
     }
 }
@@ -97,9 +86,24 @@ impl Session<'_> {
         self.map_in_packs(["axpy", "axpy_packed"], y.float()?, points, alpha.to_bits())
     }
 
-    pub fn finish(&mut self, finish: Finish<'_>, c: Matrices<'_>) -> Result<()> {
-        let points = points_of(c, finish.product, finish.bias);
-        let map = Map { relu: finish.relu.into(), ..Map::over(&points, finish.beta.to_bits()) };
+    /// x may be y itself.
+    pub fn activate(&mut self, by: Activation, x: Matrices<'_>, y: Matrices<'_>) -> Result<()> {
+        let mut parts =
+            points_of(y, Some(x), None).split(y.dtype().size(), ["activate", "activate_packed"]);
+        parts.try_for_each(|(name, part)| {
+            self.map(name, y.float()?, &part, Map { activation: by.into(), ..Map::over(&part, 0) })
+        })
+    }
+
+    /// The end of a gemm. `product` holds the scalars of C's type, and may be C itself. The bias has the shape of C.
+    pub fn finish(
+        &mut self,
+        product: Option<Matrices<'_>>,
+        Epilogue { beta, bias, activation }: Epilogue<'_>,
+        c: Matrices<'_>,
+    ) -> Result<()> {
+        let points = points_of(c, product, bias);
+        let map = Map { activation: activation.into(), ..Map::over(&points, beta.to_bits()) };
         self.map("finish", c.float()?, &points, map)
     }
 

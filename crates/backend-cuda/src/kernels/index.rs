@@ -62,6 +62,12 @@ pub(super) struct Strided {
     pub strides: [i64; 3],
 }
 
+impl From<Matrices<'_>> for Strided {
+    fn from(matrices: Matrices<'_>) -> Self {
+        Source::from(matrices).strided
+    }
+}
+
 /// What [`Points`] needs to know of an operand. The default is an absent one.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Source {

@@ -2,18 +2,24 @@
 //!
 //! The operands of one call must have matching shapes, as those of a descriptor do.
 
+mod direct;
 mod elementwise;
+mod epilogue;
 mod index;
 mod pool;
 mod reduce;
+mod tile;
+mod unfold;
 
-pub(crate) use elementwise::Finish;
-pub(crate) use pool::channel_order;
+pub(crate) use epilogue::Epilogue;
+pub(crate) use pool::{channel_order, gcd_and_inverse};
+pub(crate) use unfold::{Tile, Unfolded, Windows};
 
 #[cfg(test)]
-pub(crate) const PARAMETER_SIZES: [(&str, usize); 22] = {
+pub(crate) const PARAMETER_SIZES: [(&str, usize); 28] = {
     let (map, reduce) = (size_of::<elementwise::Map>(), size_of::<reduce::Reduce>());
     let pooling = size_of::<pool::Pooling>();
+    let (transfer, direct) = (size_of::<tile::Transfer>(), size_of::<direct::Direct>());
     [
         ("fill", map),
         ("fill_packed", map),
@@ -26,6 +32,8 @@ pub(crate) const PARAMETER_SIZES: [(&str, usize); 22] = {
         ("scal_packed", map),
         ("axpy", map),
         ("axpy_packed", map),
+        ("activate", map),
+        ("activate_packed", map),
         ("finish", map),
         ("transpose", size_of::<elementwise::Transpose>()),
         ("dot", reduce),
@@ -37,5 +45,9 @@ pub(crate) const PARAMETER_SIZES: [(&str, usize); 22] = {
         ("avg_pool_in_teams", pooling),
         ("max_pool_backward", pooling),
         ("avg_pool_backward", pooling),
+        ("gather_tile", transfer),
+        ("scatter_tile", transfer),
+        ("direct", direct),
+        ("add_shares", direct),
     ]
 };

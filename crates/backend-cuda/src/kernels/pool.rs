@@ -10,7 +10,7 @@ use polyblas_backend::{
 };
 
 use super::index::{Divisor, LANES};
-use crate::runtime::{Entry, Session, THREADS, Tensor, Width};
+use crate::runtime::{Entry, Session, THREADS, Tensor, WARP, Width};
 
 /// A window with fewer taps is not worth a team's barriers.
 const FEWEST_SHARED_TAPS: usize = 32;
@@ -18,7 +18,6 @@ const FEWEST_SHARED_TAPS: usize = 32;
 const FEWEST_TAPS_EACH: usize = 4;
 /// How many `f32` are in the 32 bytes that memory moves at a time.
 const SECTOR: usize = 8;
-const WARP: usize = 32;
 
 #[repr(C)]
 struct Axis {
@@ -32,6 +31,10 @@ struct Axis {
     common: Divisor,
     period: Divisor,
     inverse: i64,
+    inputs: Divisor,
+    outputs: Divisor,
+    is_adaptive: u32,
+    unused: u32,
 }
 
 impl Axis {
@@ -48,12 +51,16 @@ impl Axis {
             common: Divisor::new(common),
             period: Divisor::new(axis.dilation / common),
             inverse,
+            inputs: Divisor::new(axis.input),
+            outputs: Divisor::new(axis.output),
+            is_adaptive: axis.is_adaptive.into(),
+            unused: 0,
         }
     }
 }
 
 /// `g = gcd(a, m)`, and the inverse of `a / g` modulo `m / g`, by Euclid's algorithm.
-fn gcd_and_inverse(a: usize, m: usize) -> (usize, i64) {
+pub(crate) fn gcd_and_inverse(a: usize, m: usize) -> (usize, i64) {
     let (mut previous, mut last) = ((a as i64, 1i64), (m as i64, 0));
     while last.0 != 0 {
         let times = previous.0 / last.0;
@@ -127,7 +134,9 @@ impl Pass {
         let cells = batch * groups * sizes.iter().product::<usize>();
         let tensors = [Some(x), y, indices];
         let reaches = geometry.dhw().map(|axis| {
-            axis.pad_lo + axis.input + axis.pad_hi + axis.stride + axis.kernel * axis.dilation
+            let padded = axis.pad_lo + axis.input + axis.pad_hi;
+            let product = if axis.is_adaptive { axis.input * axis.output } else { 0 };
+            product.max(padded + axis.stride + axis.kernel * axis.dilation)
         });
         let spans = tensors
             .iter()

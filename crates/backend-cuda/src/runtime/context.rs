@@ -20,6 +20,7 @@ pub(crate) struct Properties {
     name: String,
     pub(super) capability: Capability,
     pub multiprocessors: usize,
+    pub(super) total_bytes: usize,
     pub(super) has_memory_pools: bool,
 }
 
@@ -47,8 +48,12 @@ impl Properties {
         // SAFETY: the length given is less than the buffer's.
         unsafe { driver.cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) }?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        let mut total_bytes = 0;
+        // SAFETY: `total_bytes` is writable.
+        unsafe { driver.cuDeviceTotalMem_v2(&mut total_bytes, device) }?;
         Ok(Self {
             ordinal,
+            total_bytes,
             name: name.to_string_lossy().into_owned(),
             capability: (
                 attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,

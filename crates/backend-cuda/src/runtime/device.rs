@@ -1,5 +1,6 @@
 //! One device with its stream, and the session in which an op queues its work.
 
+use std::ops::RangeInclusive;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +16,9 @@ use super::sys::{self, CUdeviceptr, CUstream};
 
 /// A piece of scratch up to this size is kept for the next op. It holds 4096×8192 weights widened to f32.
 const KEPT_SCRATCH_BYTES: usize = 128 << 20;
+
+/// An op that works in tiles takes pieces of scratch of at most this size, and at most a 32nd of the device's memory.
+const TILE_BYTES: RangeInclusive<usize> = 32 << 10..=64 << 20;
 
 /// What one op at a time may use.
 pub(super) struct State {
@@ -219,13 +223,28 @@ impl<'a> Session<'a> {
         }
         let block = &mut self.state.scratch[self.scratch_taken];
         if block.bytes < bytes {
-            // SAFETY: it is taken out of the list, and only earlier ops have used it.
+            // SAFETY: it is taken out of the list, and only earlier ops and steps have used it.
             unsafe { self.device.release(&self.current, std::mem::take(block)) };
             *block = self.device.reserve(&self.current, bytes)?;
         }
         self.scratch_taken += 1;
-        // SAFETY: the block holds the span, and stays until the session ends.
+        // SAFETY: the block holds the span, and stays until the session or the step ends.
         Ok(unsafe { Region::at(block.address, dtype, layout) })
+    }
+
+    /// Has `work` queue a step of an op, whose scratch the next step will take again.
+    ///
+    /// # Safety
+    /// No scratch that `work` takes may be used after it returns.
+    pub unsafe fn step(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let taken = self.scratch_taken;
+        work(self).map(|()| self.scratch_taken = taken)
+    }
+
+    /// How many elements a tile may have.
+    pub fn most_scratch_elements(&self, dtype: DType) -> usize {
+        let share = self.device.properties().total_bytes / 32;
+        share.clamp(*TILE_BYTES.start(), *TILE_BYTES.end()) / dtype.size()
     }
 
     /// For an op that returns a result, before it queues anything.

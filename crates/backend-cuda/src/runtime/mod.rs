@@ -16,6 +16,6 @@ mod sys;
 pub(crate) use cublas::{Product, Vector, blas_order};
 pub(crate) use device::{Device, Session};
 pub(crate) use memory::DeviceMemory;
-pub(crate) use module::{Entry, THREADS, Width};
-pub(crate) use region::{Matrices, Region, Tensor};
+pub(crate) use module::{Entry, THREADS, WARP, Width};
+pub(crate) use region::{Matrices, Region, Slice, Tensor};
 pub(crate) use select::Choice;

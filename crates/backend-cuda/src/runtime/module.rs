@@ -14,6 +14,8 @@ use super::sys::{CUfunction, CUmodule};
 /// The size of every block, as in `index.cuh`.
 pub(crate) const THREADS: usize = 256;
 
+pub(crate) const WARP: usize = 32;
+
 /// A grid is at most this many times what the device holds at once: no wave is partly empty, and a slow block of the
 /// last holds up little. Kernels loop over the rest.
 const WAVES: usize = 4;

@@ -53,16 +53,52 @@ impl<'a, L: Layout> Region<'a, L> {
 
     /// The same memory through another layout, which must stay within the span of this one.
     pub fn viewed_as<M: Layout>(&self, layout: M) -> Result<Region<'a, M>> {
-        let ahead = |span: usize, origin: usize| span - origin;
-        let (own, origin) = (&self.layout, layout.origin());
-        if origin > own.origin() || ahead(layout.span(), origin) > ahead(own.span(), own.origin()) {
+        self.viewed_at(0, layout)
+    }
+
+    /// Like [`Self::viewed_as`], from `offset` elements past the first.
+    pub fn viewed_at<M: Layout>(&self, offset: isize, layout: M) -> Result<Region<'a, M>> {
+        let own = &self.layout;
+        let lowest = own.origin() as i128 + offset as i128 - layout.origin() as i128;
+        if !layout.is_empty() && (lowest < 0 || lowest + layout.span() as i128 > own.span() as i128)
+        {
             return Err(Error::new(
                 ErrorKind::InvalidArgument,
-                format_args!("{layout} reaches outside {own}"),
+                format_args!("{layout} at {offset} reaches outside {own}"),
             ));
         }
+        let bytes = (offset as i64).wrapping_mul(self.dtype.size() as i64);
         // SAFETY: one allocation holds the whole span.
-        Ok(unsafe { Region::at(self.address, self.dtype, layout) })
+        Ok(unsafe { Region::at(self.address.wrapping_add_signed(bytes), self.dtype, layout) })
+    }
+}
+
+/// Evenly spaced indices along an axis. The default has none.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Slice {
+    pub first: usize,
+    pub step: isize,
+    pub len: usize,
+}
+
+impl Tensor<'_> {
+    fn axes(&self) -> (Vec<usize>, Vec<isize>) {
+        (self.layout.shape().to_vec(), self.layout.strides().to_vec())
+    }
+
+    pub fn with_axes_swapped(self, a: usize, b: usize) -> Result<Self> {
+        let (mut shape, mut strides) = self.axes();
+        shape.swap(a, b);
+        strides.swap(a, b);
+        self.viewed_as(TensorLayout::new(&shape, &strides)?)
+    }
+
+    pub fn sliced(self, axis: usize, Slice { first, step, len }: Slice) -> Result<Self> {
+        let (mut shape, mut strides) = self.axes();
+        let offset = first as isize * strides[axis];
+        // It wraps only if there is no second element.
+        (shape[axis], strides[axis]) = (len, strides[axis].wrapping_mul(step));
+        self.viewed_at(offset, TensorLayout::new(&shape, &strides)?)
     }
 }
 

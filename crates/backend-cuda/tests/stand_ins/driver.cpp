@@ -275,6 +275,11 @@ CUresult cuDeviceGetName(char* name, int len, CUdevice device) {
     return snprintf(name, len, "Stand-in GPU"), CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+    ON_DEVICE(device);
+    return *bytes = getenv("STAND_IN_SMALL") ? 1 << 20 : devices[device].total_bytes, CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     ON_DEVICE(device);
     switch (attribute) {

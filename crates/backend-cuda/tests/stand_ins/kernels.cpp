@@ -1,14 +1,16 @@
 // The real kernels as host C++, compiled once for each element type. This replaces kernels/device.cuh.
 
 #include <bit>
+#include <cmath>
 
 #include "stand_in.h"
 
 namespace {
 
-using stand_in::blockIdx, stand_in::gridDim, stand_in::threadIdx;
+using stand_in::blockIdx, stand_in::gridDim, stand_in::threadIdx, std::erfc, std::exp;
 
 #define INLINE inline
+#define OUTLINE
 // One block runs at a time.
 #define __shared__ static
 #define __syncthreads stand_in::barrier

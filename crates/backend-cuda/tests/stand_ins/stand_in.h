@@ -9,6 +9,7 @@
 //   STAND_IN_LOG      a file that gets a line for each call, for each kernel and its grid, and when a pool grows
 //   STAND_IN_LEAKS    if set, whatever is still held at exit is misuse
 //   STAND_IN_WIDE     if set, each kernel is replaced by its 64-bit twin, which only huge operands would reach
+//   STAND_IN_SMALL    if set, a device reports 1 MiB in all, so that small convolutions are already cut into tiles
 
 #pragma once
 

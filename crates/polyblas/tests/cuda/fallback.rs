@@ -94,6 +94,13 @@ fn sizes_past_32_bits_are_declined_with_the_reason() {
             assert_eq!(declined.backend(), Some("reference"));
             assert!(declined.to_string().contains("32-bit sizes of cuBLAS"), "{declined}");
         }
+        let adaptive = |input: u64| {
+            let call =
+                format!("pool f32 max shape=1x1x{input} adaptive=2147483648").parse().unwrap();
+            engine.explain_in(&call, engine.memory().map(Memory::id))
+        };
+        assert_eq!(adaptive((1 << 31) - 1).backend(), Some("cuda"));
+        assert!(adaptive((1 << 31) + 1).to_string().contains("times its output size is too large"));
         Ok(())
     });
 }

@@ -155,8 +155,8 @@ fn the_driver_is_not_started_without_a_cublas() {
 #[ignore = "needs the stand-ins: ci/cuda runs it"]
 fn a_failure_at_any_step_of_loading_leaks_nothing_and_can_be_retried() {
     let steps = "cuInit cuDriverGetVersion cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute \
-                 cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuStreamCreate cuMemPoolCreate cublasCreate_v2 \
-                 cublasSetStream_v2 cublasSetMathMode";
+                 cuDeviceTotalMem_v2 cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuStreamCreate \
+                 cuMemPoolCreate cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode";
     for step in steps.split_whitespace() {
         Rig::installation("driver12 wheel12").failing(step, 1, 3).run(|| {
             assert_fails(CudaBackend::load(), BackendUnavailable, &[step.trim_end_matches("_v2")]);

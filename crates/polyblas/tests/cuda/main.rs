@@ -4,6 +4,7 @@
 #![cfg(all(feature = "cuda", target_os = "linux"))]
 
 mod buffers;
+mod convolution;
 mod failures;
 mod fallback;
 mod loading;
