@@ -73,7 +73,7 @@ pub(super) unsafe fn run(
             let tiles = winograd::band_tiles(layer, transforms, l2);
             (MOST_CHANNELS, winograd::LEAST_TILES * tile * tile, tiles * tile * tile)
         }
-        Choice::Depthwise | Choice::Patches => {
+        Choice::Patches | Choice::Planes | Choice::Depthwise => {
             part = layer.part(usize::MAX);
             let mut channels = (l2 * 3 / 8 / kernels.bytes(volume(part))).min(MOST_CHANNELS);
             if is_copied && (layer.is_depthwise || layer.groups > 1) {
@@ -117,7 +117,7 @@ pub(super) unsafe fn run(
                 Choice::Winograd(transforms) => {
                     winograd::sum(layer, transforms, packed, (pixels, &slab), &y, epilogue.beta)?;
                 }
-                Choice::Depthwise | Choice::Patches => {
+                Choice::Patches | Choice::Planes | Choice::Depthwise => {
                     patches::sum(layer, packed, (pixels, &slab, part), &y, epilogue.beta)?;
                 }
             }

@@ -10,7 +10,9 @@ use crate::spatial::{H, W};
 pub(super) enum Choice {
     /// Tiles that broadcast the elements of patches.
     Patches,
-    /// Tiles that multiply each channel by its own weights.
+    /// A 1×1 layer with its channels first, as a gemm.
+    Planes,
+    /// Strips that multiply each channel by its own weights.
     Depthwise,
     /// Transforms of small squares, and a product for each of their points.
     Winograd(&'static Transforms),
@@ -18,11 +20,11 @@ pub(super) enum Choice {
 
 impl Choice {
     pub fn new(layer: &Layer, allows_fast: bool, is_packed: bool) -> Self {
-        if layer.is_depthwise {
-            return Self::Depthwise;
+        if super::planes::suits(layer) {
+            return Self::Planes;
         }
-        let mut best = (Self::Patches, 1.0);
-        if allows_fast && layer.is_square_3() && layer.depth <= MOST_DEPTH {
+        let mut best = (Self::by_pixels(layer), 1.0);
+        if allows_fast && !layer.is_depthwise && layer.is_square_3() && layer.depth <= MOST_DEPTH {
             for transforms in layer.kernels.winograd {
                 let time = relative_time(layer, transforms, is_packed);
                 if time < best.1 {
@@ -33,9 +35,15 @@ impl Choice {
         best.0
     }
 
+    /// The choice that any layer and pass can take.
+    pub fn by_pixels(layer: &Layer) -> Self {
+        if layer.is_depthwise { Self::Depthwise } else { Self::Patches }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Patches => "patches",
+            Self::Planes => "planes",
             Self::Depthwise => "depthwise",
             Self::Winograd(transforms) => transforms.name,
         }

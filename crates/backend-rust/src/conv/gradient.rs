@@ -6,9 +6,11 @@
 use polyblas_backend::Result;
 
 use super::bands::{Slabs, TASKS_PER_THREAD};
-use super::kernels::{Operand, Product};
+use super::depthwise::{Tables, Target, correlate};
+use super::kernels::Product;
 use super::layer::{Layer, Slab};
-use super::patches::{pixel_loops, tabulate, take_innermost, term_loops};
+use super::loops::{pixel_loops, tabulate, take_innermost, term_loops};
+use super::strips::Slide;
 use super::weights::Block;
 use crate::gemm::{Row, Run};
 use crate::pieces::Pieces;
@@ -49,7 +51,7 @@ pub(super) unsafe fn run(layer: &Layer, workers: &Workers) -> Result<()> {
         let most = part[P].min(layer.depth.div_ceil(tasks.div_ceil(slabs.len())));
         part[P] = Pieces::at_most(layer.depth, most, 16).longest().min(part[P]);
     }
-    if slabs.len() * layer.depth.div_ceil(part[P]) < threads {
+    if slabs.len() * layer.depth.div_ceil(part[P]) < threads && !layer.is_depthwise {
         part[W] = part[W].div_ceil(threads);
     }
     all[C] = slabs.len();
@@ -72,9 +74,10 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
     let copies_dy = !layer.is_usable(&layer.y, layer.groups * layer.width)
         || volume(terms.size) > 32 && !layer.is_depthwise;
     let (pitch, len) = (kernels.pitch(channels.len()), Block::len(layer, slab, terms.size));
-    let (_stage, [rows, runs, x_room, dy_room, dw_room]) = Stage::new([
+    let (_stage, [rows, runs, slides, x_room, dy_room, dw_room]) = Stage::new([
         Stage::table::<Row>(volume(terms.size)),
         Stage::table::<Run>(volume(band)),
+        Stage::table::<Slide>(volume(band)),
         (kernels.scalar, if layer.copies_x() { volume(reach) } else { 0 }),
         (kernels.scalar, if copies_dy { volume(band) * pitch } else { 0 }),
         (kernels.scalar, len),
@@ -87,7 +90,8 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
     // SAFETY: rows and runs are only numbers, and each room has the size of the largest band. The tables list the pixels
     // of a cohort and their real taps.
     unsafe {
-        let (rows, runs) = (rows.table::<Row>(volume(terms.size)), runs.table::<Run>(volume(band)));
+        let (rows, runs) = (rows.table(volume(terms.size)), runs.table(volume(band)));
+        let mut tables = Tables { rows, runs, slides: slides.table(volume(band)) };
         dw_room.fill(0, len, 0.0);
         for pixels in all.tiles(band) {
             let (x, mut dy) = (layer.input(&layer.reach(&pixels, slab, terms), x_room), layer.y);
@@ -96,21 +100,25 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
                 dy = dy_room.pitched(&outputs, pitch);
                 (kernels.copy)(&layer.y, &dy, &outputs);
             }
-            let operands: [Operand<'_>; 3] =
+            if layer.is_depthwise {
+                let pixels = pixels.with(C, slab.cols.clone());
+                correlate(layer, (&pixels, terms), [&x, &dw.tensor, &dy], Target::W, &mut tables);
+                continue;
+            }
+            let operands =
                 [layer.input_operand(&x, slab), layer.output_operand(&dy, slab), dw.operand()];
             for taps in terms.tiles(taps) {
                 layer.each_cohort(&pixels, &taps, &mut |cohorts| {
                     let (first, loops) = term_loops(cohorts, &taps, [&x, &dw.tensor]);
-                    let rows = tabulate(rows, first, loops, |a, c| Row { a, c });
+                    let rows = tabulate(tables.rows, first, loops, |a, c| Row { a, c });
                     if rows.is_empty() {
                         return;
                     }
                     let (first, mut loops) = pixel_loops(cohorts, &pixels, [&x, &dy]);
                     let (steps, [a, b]) = take_innermost(&mut loops);
                     kernels.multiply(&Product {
-                        is_depthwise: layer.is_depthwise,
                         rows,
-                        runs: tabulate(runs, first, loops, |a, b| Run { a, b }),
+                        runs: tabulate(tables.runs, first, loops, |a, b| Run { a, b }),
                         steps,
                         step: Run { a, b },
                         operands,

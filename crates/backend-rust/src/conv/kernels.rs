@@ -5,6 +5,7 @@ use std::ops::Range;
 use polyblas_backend::Value;
 use polyblas_backend::exhaustive::DType;
 
+use super::strips::{self, Strips};
 use super::transforms::Transforms;
 use crate::gemm::{Finish, PatchTiles, Patches, Row, Run, finish};
 use crate::simd::Vector;
@@ -17,8 +18,8 @@ pub(super) struct Microkernels {
     pub nr: usize,
     pub copy: unsafe fn(&Tensor, &Tensor, &Region),
     pub finish: unsafe fn(&Finish),
-    dense: &'static [PatchTiles],
-    depthwise: &'static [PatchTiles],
+    tiles: &'static [PatchTiles],
+    pub strips: &'static [unsafe fn(&Strips<'_>)],
     /// The smallest tile first. Only `f32` on native vectors has any.
     pub winograd: &'static [Transforms],
 }
@@ -37,7 +38,6 @@ pub(super) struct Operand<'a> {
 /// `C = A·B + beta·C` for each group: see [`Patches`].
 #[derive(Clone, Copy)]
 pub(super) struct Product<'a> {
-    pub is_depthwise: bool,
     pub rows: &'a [Row],
     pub runs: &'a [Run],
     pub steps: usize,
@@ -51,15 +51,15 @@ pub(super) struct Product<'a> {
 
 impl Microkernels {
     pub const fn new<V: Vector>() -> Self {
-        let dense = PatchTiles::dense::<V>();
+        let tiles = PatchTiles::all::<V>();
         Self {
             scalar: V::Scalar::DTYPE.exhaustive(),
             lanes: V::LANES,
-            nr: dense[dense.len() - 1].cols,
+            nr: tiles[tiles.len() - 1].cols,
             copy: copy::<V>,
             finish: finish::<V>,
-            dense,
-            depthwise: PatchTiles::depthwise::<V>(),
+            tiles,
+            strips: strips::all::<V>(),
             winograd: Transforms::all::<V>(),
         }
     }
@@ -80,26 +80,22 @@ impl Microkernels {
     /// # Safety
     /// The CPU must have the instruction set. The tensors must hold scalars, and be valid wherever the product reaches.
     pub unsafe fn multiply(&self, product: &Product<'_>) {
-        let Product { is_depthwise, rows, runs, steps, step, operands, groups, cols, beta } =
-            *product;
-        let (all, mut done) = (if is_depthwise { self.depthwise } else { self.dense }, 0);
+        let Product { rows, runs, steps, step, operands, groups, cols, beta } = *product;
+        let Some((whole, narrow)) = self.tiles.split_last() else { return };
+        let mut done = 0;
         while done < cols {
-            let (left, narrow) = (cols - done, &all[..all.len() - 1]);
+            let left = cols - done;
             let fitting = narrow.iter().find(|tiles| tiles.cols >= left).or(narrow.last());
-            let tiles = fitting.filter(|_| left < self.nr).unwrap_or(&all[all.len() - 1]);
-            let (width, is_whole) = (tiles.cols.min(left), tiles.cols == self.nr);
-            let has_columns = [is_depthwise, true, true];
-            let (panel, within) = ((done / self.nr) as isize, (done % self.nr) as isize);
-            let across = [0, 1, 2].map(|at| match is_whole {
-                true => operands[at].panel_stride,
-                false => {
-                    if has_columns[at] {
-                        width as isize
-                    } else {
-                        0
-                    }
-                }
-            });
+            let tiles = fitting.filter(|_| left < self.nr).unwrap_or(whole);
+            let width = tiles.cols.min(left);
+            // A has no columns.
+            let columns = |count: usize| [0, count as isize, count as isize];
+            let (panel, within) = ((done / self.nr) as isize, columns(done % self.nr));
+            let across = if width == self.nr {
+                operands.map(|each| each.panel_stride)
+            } else {
+                columns(width)
+            };
             // The kernel loops over panels or, if each has only one, over groups.
             let mut loops =
                 [(left / width, across), (groups, operands.map(|each| each.group_stride))];
@@ -113,10 +109,10 @@ impl Microkernels {
                     let Operand { tensor, offset, panel_stride, .. } = operands[at];
                     let first = offset
                         .wrapping_add(panel_stride.wrapping_mul(panel))
-                        .wrapping_add(if has_columns[at] { within } else { 0 })
+                        .wrapping_add(within[at])
                         .wrapping_add(strides[at].wrapping_mul(repeat));
                     if cfg!(debug_assertions) {
-                        let len = if has_columns[at] { width } else { 1 };
+                        let len = if at == 0 { 1 } else { width };
                         product.assert_within(at, first, (panels, panel_strides[at]), len);
                     }
                     tensor.address(first)

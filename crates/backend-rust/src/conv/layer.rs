@@ -58,7 +58,7 @@ impl Layer {
         kernels: &'static Microkernels,
         geometry: &ConvGeometry,
         direction: Direction,
-        [x, mut w, y]: [Tensor; 3],
+        [mut x, mut w, y]: [Tensor; 3],
     ) -> Self {
         let (mut axes, mut groups) = (geometry.dhw().map(Axis::forward), geometry.groups());
         let [mut depth, mut width] =
@@ -67,6 +67,13 @@ impl Layer {
         match direction {
             Direction::Forward => w.strides.swap(P, C),
             Direction::Backward => (axes, depth, width) = (axes.map(Axis::backward), width, depth),
+        }
+        // Rows that no window reads need no copy.
+        for (axis, along) in (D..W).zip(&mut axes).filter(|_| direction == Direction::Forward) {
+            let PoolAxis { kernel, stride, output, .. } = along.windows;
+            if kernel == 1 && along.interior() == (0..output) {
+                (x.strides[axis], *along) = (x.step(axis, stride), along.identity(output));
+            }
         }
         let is_depthwise = depth == 1 && width == 1 && groups > 1;
         if is_depthwise {

@@ -2,16 +2,20 @@
 //!
 //! All three passes are products on the [tiles of patches](crate::gemm::Patches), with vectors of channels. [`layer`]
 //! states the forward pass and the gradient of x alike, and [`choice`] names the kernel. [`bands`] cuts the output into
-//! tasks, which [`patches`] or [`winograd`] compute on blocks of [`weights`]. [`gradient`] is the gradient of the
+//! tasks, which [`patches`], [`depthwise`] or [`winograd`] compute on blocks of [`weights`]. [`gradient`] is the gradient of the
 //! weights. An operand that holds halves, or whose channels are not adjacent, passes through scratch one band at a time.
 //! Types are values in all of these, so only [`kernels`] is compiled for each vector type.
 
 mod bands;
 mod choice;
+mod depthwise;
 mod gradient;
 mod kernels;
 mod layer;
+mod loops;
 mod patches;
+mod planes;
+mod strips;
 #[cfg(test)]
 mod tests;
 mod transforms;
@@ -29,6 +33,7 @@ use self::choice::Choice;
 use self::kernels::Microkernels;
 use self::layer::{Epilogue, Layer};
 use self::weights::Packed;
+use crate::gemm::KernelRecord;
 use crate::simd::Vector;
 use crate::spatial::{Direction, Tensor};
 use crate::workers::Workers;
@@ -36,6 +41,7 @@ use crate::workers::Workers;
 /// The kernels of convolution on one vector type. Holding one proves that the CPU can run them.
 pub(crate) struct Convolver {
     kernels: &'static Microkernels,
+    record: KernelRecord,
     workers: Arc<Workers>,
 }
 
@@ -43,7 +49,9 @@ impl Convolver {
     /// # Safety
     /// The CPU must have `V`, and it must only be given types that compute in `V`'s scalar.
     pub unsafe fn new<V: Vector>(workers: &Arc<Workers>) -> Self {
-        Self { kernels: const { &Microkernels::new::<V>() }, workers: Arc::clone(workers) }
+        // SAFETY: the CPU has `V`.
+        let record = unsafe { KernelRecord::widening::<V>() };
+        Self { kernels: const { &Microkernels::new::<V>() }, record, workers: Arc::clone(workers) }
     }
 }
 
@@ -71,6 +79,15 @@ macro_rules! with_weights {
                 // SAFETY: `self` proves the instruction set, and the tensors are the views that `args` borrows. A kept
                 // form was made for this pass, shape and number of groups.
                 unsafe {
+                    if matches!(choice, Choice::Planes) {
+                        return planes::run(
+                            &layer,
+                            T::FLOAT,
+                            &epilogue,
+                            &self.record,
+                            &self.workers,
+                        );
+                    }
                     let suits = |packed: &Packed| packed.suits(&layer, choice);
                     let packed = op
                         .w_is_packed()
@@ -110,6 +127,6 @@ impl<T: Element> Kernel<ConvBackwardWeights, T> for Convolver {
     fn kernel_name(&self, op: &ConvBackwardWeights) -> Option<&'static str> {
         let tensors = tensors([op.x(), op.dw(), op.dy()], [std::ptr::null::<T>(); 3]);
         let layer = Layer::new(self.kernels, op.geometry(), Direction::Forward, tensors);
-        Some(Choice::new(&layer, false, false).name())
+        Some(Choice::by_pixels(&layer).name())
     }
 }

@@ -24,6 +24,7 @@ fn the_kit_reaches_every_kernel_in_each_pass() {
         let mut all = BTreeSet::new();
         for op in ["conv", "conv_backward_data", "conv_backward_weights"] {
             all.extend([(op, "patches"), (op, "depthwise")]);
+            all.extend((op != "conv_backward_weights").then_some((op, "planes")));
             if isa != Isa::Portable && op != "conv_backward_weights" {
                 all.extend([(op, "winograd 2x2"), (op, "winograd 4x4")]);
             }

@@ -121,7 +121,7 @@ impl Packed {
     fn form(layer: &Layer, choice: Choice) -> (Point, [usize; 2]) {
         let terms = match choice {
             Choice::Winograd(transforms) => winograd::terms(transforms, 0..layer.depth).size,
-            Choice::Patches | Choice::Depthwise => layer.terms(),
+            Choice::Patches | Choice::Planes | Choice::Depthwise => layer.terms(),
         };
         (terms, [layer.kernels.lanes, layer.kernels.nr])
     }
@@ -145,7 +145,9 @@ impl Packed {
                 Choice::Winograd(transforms) => {
                     winograd::pack(layer, transforms, &slab, 0..layer.depth, room)?
                 }
-                Choice::Patches | Choice::Depthwise => Block::packed(layer, &slab, &terms, room),
+                Choice::Patches | Choice::Planes | Choice::Depthwise => {
+                    Block::packed(layer, &slab, &terms, room)
+                }
             }
         };
         Ok(Self { _memory: memory, all, form })

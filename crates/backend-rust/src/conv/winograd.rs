@@ -6,7 +6,7 @@ use polyblas_backend::Result;
 
 use super::kernels::{Operand, Product};
 use super::layer::{Layer, Slab};
-use super::patches::tabulate;
+use super::loops::tabulate;
 use super::transforms::{MOST_POINTS, Square, Transforms};
 use super::weights::{Block, Packed};
 use crate::gemm::{Row, Run};
@@ -203,7 +203,6 @@ pub(super) unsafe fn sum(
                     };
                     let b = w.tensor.step(P, run.start).wrapping_add(w.tensor.step(W, point));
                     kernels.multiply(&Product {
-                        is_depthwise: false,
                         rows,
                         runs: &[Run { a: run.start as isize, b }],
                         steps: run.len(),

@@ -18,7 +18,7 @@ use crate::spread::{Threading, spread};
 use crate::workers::{Shared, Workers};
 
 /// The layouts of a call's products.
-pub(super) struct Batch {
+pub(crate) struct Batch {
     shape: Shape,
     count: usize,
     /// From one product to the next, in elements of A, B and C.
@@ -27,6 +27,11 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    /// So many products of A, B and C, which are `strides` apart.
+    pub fn new([a, b, c]: [Layout; 3], count: usize, strides: [isize; 3]) -> Self {
+        Self { shape: Shape { a, b, c, b_is_packed: false }, count, strides, is_small: false }
+    }
+
     /// Products that share B, and whose rows follow each other evenly, are one product with more rows.
     pub fn of<T: Element>(op: &Gemm) -> Self {
         let [a_float, b_float] = op.factor_types().map(|factor| match factor {
@@ -107,16 +112,16 @@ impl Batch {
     }
 
     /// # Safety
-    /// `starts` must be the addresses of A, B and C of `op`, which this is the batch of, borrowed for the call.
-    unsafe fn multiply(
+    /// `starts` must be the addresses of its A, B and C, borrowed for the call. If B is packed, `panels` must be its layout.
+    pub unsafe fn multiply(
         &self,
-        op: &Gemm,
+        panels: Option<&MatLayout>,
         starts: [*mut u8; 3],
         epilogue: Epilogue<'_>,
         record: &KernelRecord,
         workers: &Workers,
     ) -> Result<()> {
-        let (Shape { a, b, c, b_is_packed }, plan) = (self.shape, Plan::new(&self.shape, record));
+        let (Shape { a, b, c, .. }, plan) = (self.shape, Plan::new(&self.shape, record));
         let call = Shared((starts, epilogue));
         self.share(workers, &|index, count| {
             let (starts, epilogue) = *call.get();
@@ -126,12 +131,12 @@ impl Batch {
             };
             // SAFETY: these are the matrices of one product. Inputs are only read, and no other task has its C.
             let product = unsafe {
-                let b = match b_is_packed {
-                    true => {
-                        let first = Matrix::new(starts[1], Layout { cols: op.b().cols(), ..b });
-                        Source::Packed(Panels::new(first, b.cols, op.b().batch_stride()))
+                let b = match panels {
+                    Some(panels) => {
+                        let first = Matrix::new(starts[1], Layout { cols: panels.cols(), ..b });
+                        Source::Packed(Panels::new(first, b.cols, panels.batch_stride()))
                     }
-                    false => Source::Strided(Matrix::new(start(1, b.float), b)),
+                    None => Source::Strided(Matrix::new(start(1, b.float), b)),
                 };
                 let output = Output { c: MatrixMut::new(start(2, c.float), c), epilogue };
                 Product { a: Matrix::new(start(0, a.float), a), b, output }
@@ -195,5 +200,7 @@ pub(super) unsafe fn multiply<T: Element>(
     };
     let c = args.c().host()?.as_mut_ptr().cast();
     // SAFETY: they are the addresses of the views, which `args` borrows.
-    unsafe { batch.multiply(op, [a, b, c], epilogue, record, workers) }
+    unsafe {
+        batch.multiply(op.b_is_packed().then(|| op.b()), [a, b, c], epilogue, record, workers)
+    }
 }

@@ -33,7 +33,7 @@ pub(super) fn bytes(float: Float, rows: usize, cols: usize) -> usize {
 
 /// A matrix without its address. Strides are in elements.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub rows: usize,
     pub cols: usize,
     pub row_stride: isize,
@@ -85,7 +85,7 @@ pub(super) fn assert_within(range: &Range<usize>, len: usize) {
 
 /// A readable matrix.
 #[derive(Clone, Copy)]
-pub(super) struct Matrix<'a> {
+pub(crate) struct Matrix<'a> {
     start: *mut u8,
     layout: Layout,
     borrow: PhantomData<&'a Cell<u8>>,
@@ -140,7 +140,7 @@ impl Matrix<'_> {
     }
 
     /// A cursor that prefetches it within `calls` calls.
-    pub fn lookahead(&self, calls: usize) -> Lookahead {
+    pub(super) fn lookahead(&self, calls: usize) -> Lookahead {
         let size = size(self.float);
         let (runs, stride, len) = match (self.has_dense_rows(), self.has_dense_cols()) {
             _ if self.rows == 0 || self.cols == 0 => return Lookahead::NOTHING,

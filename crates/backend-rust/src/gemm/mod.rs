@@ -22,10 +22,12 @@ mod threads;
 
 use polyblas_backend::{Args, Element, Gemm, Kernel, Result};
 
-use self::batch::Batch;
+pub(crate) use self::batch::Batch;
 pub(crate) use self::kernels::{
     Finish, KernelRecord, PatchTiles, Patches, Row, Run, Small, finish, small,
 };
+pub(crate) use self::matrix::{Layout, Matrix};
+pub(crate) use self::product::Epilogue;
 pub(crate) use self::small::tiny;
 use crate::cpu::Cpu;
 use crate::simd::Vector;

@@ -11,7 +11,7 @@ use crate::activation::Activation;
 /// The multiplying kernels apply alpha and beta as they store. One [other kernel](super::kernels::KernelRecord::finish)
 /// applies the rest to each block while it is hot, so a new activation compiles no tile again.
 #[derive(Clone, Copy)]
-pub(super) struct Epilogue<'a> {
+pub(crate) struct Epilogue<'a> {
     /// Like beta, it holds an `f32` exactly.
     pub alpha: f64,
     /// C is not read if it is zero.

@@ -43,7 +43,7 @@ impl Axis {
     /// The axis of the gradient.
     pub fn backward(self) -> Self {
         let PoolAxis { stride, dilation, .. } = self.windows;
-        let step = if dilation == 1 { 1 } else { dilation / bezout(stride, dilation).0 };
+        let step = if dilation == 1 { 1 } else { dilation / gcd(stride, dilation) };
         Self { direction: Direction::Backward, step, ..self }
     }
 
@@ -252,6 +252,10 @@ pub(super) fn div_ceil(value: usize, divisor: usize) -> usize {
 fn rescaled(range: Range<usize>, from: usize, to: usize) -> Range<usize> {
     let [start, end, from, to] = [range.start, range.end, from, to].map(|size| size as u128);
     (start * to / from) as usize..(end * to).div_ceil(from) as usize
+}
+
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
+    if a == 1 || b == 1 { 1 } else { bezout(a, b).0 }
 }
 
 /// The greatest common divisor, and the factor of `value` that gives it modulo `modulus`.

@@ -25,17 +25,37 @@ pub(crate) struct Cohort {
 
 impl Axis {
     /// The cohorts of some outputs, with regard to some taps of the kernel.
-    pub fn cohorts(&self, outputs: Range<usize>, taps: Range<usize>) -> Cohorts<'_> {
-        let phases = match self.direction {
+    pub fn cohorts(
+        &self,
+        outputs: Range<usize>,
+        taps: Range<usize>,
+    ) -> impl Iterator<Item = Cohort> {
+        let (mut phases, mut rest) = (self.phases(outputs, taps), None);
+        std::iter::from_fn(move || {
+            let (all, start) = rest.take().or_else(|| phases.next())?;
+            let first = all.first_real(start, self.lens().0);
+            if first.outputs < all.outputs {
+                let first_output = all.first_output + first.outputs * all.output_step;
+                let others = Cohort { first_output, outputs: all.outputs - first.outputs, ..all };
+                rest = Some((others, start + (first.outputs * all.shift) as isize));
+            }
+            Some(first)
+        })
+    }
+
+    /// What would be the cohorts if the input had no ends, and where the first input of each would then lie.
+    pub fn phases(
+        &self,
+        outputs: Range<usize>,
+        taps: Range<usize>,
+    ) -> impl Iterator<Item = (Cohort, isize)> {
+        let count = match self.direction {
             Direction::Forward => 1,
             Direction::Backward => self.windows.stride,
         };
-        let phases = outputs.start..outputs.end.min(outputs.start + phases);
-        Cohorts { axis: self, phases, end: outputs.end, taps, rest: None }
+        outputs.clone().take(count).map(move |first| self.phase(first, outputs.end, &taps))
     }
 
-    /// The outputs from `first` up to `end` that would share their taps if the input had no ends, and where the first
-    /// tap would then lie.
     fn phase(&self, first: usize, end: usize, taps: &Range<usize>) -> (Cohort, isize) {
         let PoolAxis { stride, dilation, pad_lo, .. } = self.windows;
         let forward = Cohort {
@@ -69,48 +89,31 @@ impl Axis {
     }
 }
 
-/// See [`Axis::cohorts`].
-pub(crate) struct Cohorts<'a> {
-    axis: &'a Axis,
-    /// The first output of each phase that is still to come.
-    phases: Range<usize>,
-    end: usize,
-    taps: Range<usize>,
-    /// What is left of the current phase.
-    rest: Option<(Cohort, isize)>,
+impl Cohort {
+    /// The first cohort of this phase, whose first input is at `start`, on an input of this length.
+    fn first_real(self, start: isize, len: usize) -> Self {
+        let real = steps_within(start, self.input_step, self.taps, len);
+        let input = |tap: usize| start + (tap * self.input_step) as isize;
+        // It lasts until the last tap before either end of the input crosses that end.
+        let lasts = |taps: usize, end: usize| match taps {
+            0 => self.outputs,
+            _ => self.outputs.min(div_ceil((end as isize - input(taps - 1)) as usize, self.shift)),
+        };
+        Self {
+            outputs: lasts(real.start, 0).min(lasts(real.end, len)),
+            first_tap: self
+                .first_tap
+                .wrapping_add_signed(self.tap_step.wrapping_mul(real.start as isize)),
+            taps: real.len(),
+            first_input: input(real.start) as usize,
+            ..self
+        }
+    }
 }
 
-impl Iterator for Cohorts<'_> {
-    type Item = Cohort;
-
-    fn next(&mut self) -> Option<Cohort> {
-        let (all, start) = match self.rest.take() {
-            Some(rest) => rest,
-            None => self.axis.phase(self.phases.next()?, self.end, &self.taps),
-        };
-        let steps = |distance: isize, step| div_ceil(distance.max(0) as usize, step);
-        let input = |tap: usize| start + (tap * all.input_step) as isize;
-        let ends = [0, self.axis.lens().0 as isize];
-        let before = ends.map(|end| steps(end - start, all.input_step).min(all.taps));
-        // The cohort lasts until the last tap before either end of the input crosses it.
-        let crossings = before.into_iter().zip(ends).filter(|&(taps, _)| taps > 0);
-        let outputs = crossings.fold(all.outputs, |outputs, (taps, end)| {
-            outputs.min(steps(end - input(taps - 1), all.shift))
-        });
-        if outputs < all.outputs {
-            let first_output = all.first_output + outputs * all.output_step;
-            let rest = Cohort { first_output, outputs: all.outputs - outputs, ..all };
-            self.rest = Some((rest, start + (outputs * all.shift) as isize));
-        }
-        let [skipped, end] = before;
-        Some(Cohort {
-            outputs,
-            first_tap: all
-                .first_tap
-                .wrapping_add_signed(all.tap_step.wrapping_mul(skipped as isize)),
-            taps: end - skipped,
-            first_input: input(skipped) as usize,
-            ..all
-        })
-    }
+/// Which of `count` positions, `step` apart from `start` on, lie within `0..len`.
+#[inline]
+pub(crate) fn steps_within(start: isize, step: usize, count: usize, len: usize) -> Range<usize> {
+    let before = |end: isize| div_ceil((end - start).max(0) as usize, step).min(count);
+    before(0)..before(len as isize)
 }

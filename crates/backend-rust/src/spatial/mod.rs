@@ -6,8 +6,8 @@ mod copy;
 mod region;
 mod tensor;
 
-pub(crate) use axis::{Axis, Direction};
-pub(crate) use cohort::Cohort;
+pub(crate) use axis::{Axis, Direction, gcd};
+pub(crate) use cohort::{Cohort, steps_within};
 pub(crate) use copy::{copy, narrow_index};
 pub(crate) use region::{
     BYTES_PER_THREAD, C, D, H, L2_BYTES, P, Point, Region, SCRATCH_BYTES, W, shrink, volume,

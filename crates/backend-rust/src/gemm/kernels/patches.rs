@@ -54,46 +54,29 @@ pub(crate) struct PatchTiles {
 }
 
 impl PatchTiles {
-    const fn new<V: Vector, const VECTORS: usize, const EDGE: Edge, const DEPTHWISE: bool>() -> Self
-    {
+    const fn new<V: Vector, const VECTORS: usize, const EDGE: Edge>() -> Self {
         macro_rules! heights {
-            ($($rows:literal)*) => { [$(patch_tiles::<V, $rows, VECTORS, EDGE, DEPTHWISE>),*] };
+            ($($rows:literal)*) => { [$(patch_tiles::<V, $rows, VECTORS, EDGE>),*] };
         }
         Self { cols: VECTORS * V::LANES, codes: heights!(1 2 3 4 5 6) }
     }
 
     /// The narrowest first. The last takes only whole panels.
-    pub const fn dense<V: Vector>() -> &'static [Self] {
+    pub const fn all<V: Vector>() -> &'static [Self] {
         match (is_wide::<V>(), V::LANES > V::Narrow::LANES && size_of::<V::Scalar>() == 4) {
             (true, true) => {
                 &const {
                     [
-                        Self::new::<V::Narrow, 1, MASKED, false>(),
-                        Self::new::<V, 1, MASKED, false>(),
-                        Self::new::<V, 2, MASKED, false>(),
-                        Self::new::<V, 3, MASKED, false>(),
-                        Self::new::<V, 4, WHOLE, false>(),
+                        Self::new::<V::Narrow, 1, MASKED>(),
+                        Self::new::<V, 1, MASKED>(),
+                        Self::new::<V, 2, MASKED>(),
+                        Self::new::<V, 3, MASKED>(),
+                        Self::new::<V, 4, WHOLE>(),
                     ]
                 }
             }
-            (true, false) => {
-                &const { [Self::new::<V, 1, MASKED, false>(), Self::new::<V, 4, WHOLE, false>()] }
-            }
-            (false, _) => {
-                &const { [Self::new::<V, 1, MASKED, false>(), Self::new::<V, 2, WHOLE, false>()] }
-            }
-        }
-    }
-
-    /// As [`Self::dense`], where each column has an A of its own, one element after its neighbour's.
-    pub const fn depthwise<V: Vector>() -> &'static [Self] {
-        match is_wide::<V>() {
-            true => {
-                &const { [Self::new::<V, 1, MASKED, true>(), Self::new::<V, 4, WHOLE, true>()] }
-            }
-            false => {
-                &const { [Self::new::<V, 1, MASKED, true>(), Self::new::<V, 2, WHOLE, true>()] }
-            }
+            (true, false) => &const { [Self::new::<V, 1, MASKED>(), Self::new::<V, 4, WHOLE>()] },
+            (false, _) => &const { [Self::new::<V, 1, MASKED>(), Self::new::<V, 2, WHOLE>()] },
         }
     }
 
@@ -114,13 +97,7 @@ impl PatchTiles {
 
 /// # Safety
 /// As for [`PatchTiles::run`], with a multiple of `ROWS` rows, and columns that need exactly `VECTORS` vectors.
-unsafe fn patch_tiles<
-    V: Vector,
-    const ROWS: usize,
-    const VECTORS: usize,
-    const EDGE: Edge,
-    const DEPTHWISE: bool,
->(
+unsafe fn patch_tiles<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>(
     job: &Patches<'_>,
 ) {
     // SAFETY: each address is a panel's start, plus a row's or a run's offset, plus fewer steps than a run has.
@@ -153,12 +130,8 @@ unsafe fn patch_tiles<
                         let (mut at, mut b_row, mut left) =
                             (run.a, b.wrapping_offset(run.b), job.steps);
                         loop {
-                            if const { DEPTHWISE } {
-                                tile.step_depthwise(a, at, b_row);
-                            } else {
-                                tile.step::<Widened<V, V::Scalar>>((a, [at; ROWS]), b_row, 0);
-                            }
-                            if const { !DEPTHWISE && VECTORS > 1 && size_of::<V>() == CACHE_LINE } {
+                            tile.step::<Widened<V, V::Scalar>>((a, [at; ROWS]), b_row, 0);
+                            if const { VECTORS > 1 && size_of::<V>() == CACHE_LINE } {
                                 tile.prefetch(b_row.wrapping_byte_offset(PANEL_LEAD));
                             }
                             at = opaque_offset(at.wrapping_add(job.step.a));

@@ -249,34 +249,6 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize, const EDGE: Edge>
         }
     }
 
-    /// As [`Self::step`] on scalars, where each row of A has a vector for each of B's, at `offset` from its address.
-    #[inline(always)]
-    pub unsafe fn step_depthwise(
-        &mut self,
-        a: [*const V::Scalar; ROWS],
-        offset: isize,
-        b: *const V::Scalar,
-    ) {
-        for vector in 0..VECTORS {
-            macro_rules! load {
-                ($row:expr) => {
-                    // SAFETY: the row is the tile's, and the tail keeps a partial vector within it.
-                    unsafe {
-                        match EDGE == MASKED && vector == VECTORS - 1 {
-                            true => V::load_tail($row.add(vector * V::LANES), self.tail),
-                            false => V::load($row.add(vector * V::LANES)),
-                        }
-                    }
-                };
-            }
-            let factor = load!(b);
-            for row in 0..ROWS {
-                let a = a[row].wrapping_offset(offset);
-                self.sums[row][vector] = load!(a).mul_add(factor, self.sums[row][vector]);
-            }
-        }
-    }
-
     /// Takes `k` steps, for a B in the L1 cache.
     #[inline(always)]
     pub unsafe fn walk<F: Factors<Vector = V>>(
