@@ -22,7 +22,7 @@ macro_rules! bits {
         }
     )*};
 }
-bits!(f32: u32, f64: u64, f16: u16, bf16: u16, i32: u32, i64: u64);
+bits!(f32: u32, f64: u64, f16: u16, bf16: u16, i32: u32, i64: u64, u8: u8);
 
 /// The nearest element. A half goes by way of `f32`, as a kernel's result does.
 #[inline]
@@ -33,6 +33,7 @@ pub(crate) fn encode(dtype: DType, value: f64) -> u64 {
         Type::Bf16 => bf16::from_f32_const(value as f32).to_raw(),
         Type::I32 => (value as i32).to_raw(),
         Type::I64 => (value as i64).to_raw(),
+        Type::U8 => (value as u8).into(),
         Type::F64 => value.to_raw(),
     }
 }
@@ -44,6 +45,7 @@ pub(crate) fn decode(dtype: DType, bits: u64) -> f64 {
         Type::F16 => widen_f16(bits),
         Type::Bf16 => f32::from_raw(bits << 16).into(),
         Type::I32 | Type::I64 => index(dtype, bits) as f64,
+        Type::U8 => bits as f64,
         Type::F64 => f64::from_raw(bits),
     }
 }
@@ -79,7 +81,7 @@ pub(crate) fn lowest(dtype: DType) -> f64 {
         Type::F32 => f32::MIN.into(),
         Type::F16 => f16::MIN.into(),
         Type::Bf16 => bf16::MIN.into(),
-        Type::F64 | Type::I32 | Type::I64 => f64::MIN,
+        Type::F64 | Type::I32 | Type::I64 | Type::U8 => f64::MIN,
     }
 }
 
@@ -89,7 +91,7 @@ pub(crate) fn unwritten(dtype: DType) -> u64 {
         Type::F32 => 0x7fc5_a5a5,
         Type::F16 => 0x7ea5,
         Type::Bf16 => 0x7fe5,
-        Type::I32 | Type::I64 => encode(dtype, -77.0),
+        Type::I32 | Type::I64 | Type::U8 => encode(dtype, -77.0),
         Type::F64 => 0x7ff8_a5a5_a5a5_a5a5,
     }
 }

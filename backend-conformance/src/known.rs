@@ -6,6 +6,7 @@ use polyblas_backend::{Backend, Call, DType};
 
 use crate::Workload;
 use crate::bits::{encode, lowest};
+use crate::blocks::Blocks;
 use crate::operand::{Array, Data, Fence, Index, Placement, indices};
 use crate::oracle::{Expected, Precision};
 use crate::trial::{Tried, run_and_judge, unprepared};
@@ -24,6 +25,8 @@ pub(crate) struct Known {
     pub after: Given,
     /// Whether `after` is exact. Otherwise it was computed in `f32`, with errors of its own.
     pub is_exact: bool,
+    /// A power of two that every term of its sums is a multiple of, if one is known.
+    pub grain: Option<f64>,
 }
 
 fn lookup(given: &Given, name: &str, shape: Index, at: Index) -> Option<f64> {
@@ -35,6 +38,17 @@ fn lookup(given: &Given, name: &str, shape: Index, at: Index) -> Option<f64> {
 impl Known {
     pub fn run(&self, backend: &dyn Backend, call: &Call) -> Tried {
         let assign = |array: &mut Array| {
+            let bytes =
+                self.before.iter().find(|(name, _)| *name == "b" && array.operand.name == "b");
+            if let Some((blocks, (_, given))) = Blocks::of(call).zip(bytes) {
+                return blocks.set(array, |block, bytes| {
+                    let first = block * bytes.len();
+                    bytes
+                        .iter_mut()
+                        .zip(first..)
+                        .for_each(|(byte, at)| *byte = given[at % given.len()] as u8);
+                });
+            }
             for at in indices(array.elements.distinct_shape()) {
                 if let Some(value) =
                     lookup(&self.before, array.operand.name, array.elements.shape, at)
@@ -49,6 +63,8 @@ impl Known {
         if !self.is_exact {
             workload.precision = Precision::new(DType::F32, false);
         }
+        workload.precision =
+            self.grain.into_iter().fold(workload.precision, Precision::of_multiples);
         let amend = |array: &Array, at, oracle| {
             let name = if array.is_output() { array.operand.name } else { RESULT };
             let given = lookup(&self.after, name, array.elements.shape, at);
@@ -67,6 +83,7 @@ impl Known {
             {
                 oracle
             }
+            Expected::NonFinite if !value.is_finite() => oracle,
             Expected::Near { error, .. } if !self.is_exact => {
                 Expected::Near { value, error: 2.0 * error }
             }

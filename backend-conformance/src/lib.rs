@@ -20,6 +20,7 @@
 //!   op line and ends the process with status 1.
 
 mod bits;
+mod blocks;
 mod cases;
 mod cost;
 mod judge;

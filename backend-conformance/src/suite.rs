@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use polyblas_backend::{Backend, Call};
+use polyblas_backend::{Backend, Call, Decline, Features, Op};
 
 use crate::cases::{self, Case, Method};
 use crate::operand::is_sparse;
@@ -92,6 +92,9 @@ impl<'a> Suite<'a> {
     }
 
     /// Makes it a failure to decline a case for which `pin` holds, or any earlier pin.
+    ///
+    /// So that a pin means the same in every release, a built-in case may still be declined for the lack of a whole op or
+    /// feature that came after 0.1. To pin those, give the calls.
     pub fn must_accept(mut self, pin: impl Fn(&Call) -> bool + 'a) -> Self {
         self.pins.push(Box::new(pin));
         self
@@ -140,12 +143,39 @@ impl<'a> Suite<'a> {
         report
     }
 
+    fn is_pinned(&self, call: &Call, decline: &Decline) -> bool {
+        let is_first_op = matches!(
+            call.op(),
+            Op::Gemm(_)
+                | Op::Copy(_)
+                | Op::Scal(_)
+                | Op::Fill(_)
+                | Op::Axpy(_)
+                | Op::Dot(_)
+                | Op::Stats(_)
+                | Op::Pool(_)
+                | Op::PoolBackward(_)
+        );
+        let first_features = Features::BATCH
+            | Features::EPILOGUE
+            | Features::PACKED
+            | Features::HALF_FACTORS
+            | Features::INDICES;
+        let came_later = match *decline {
+            Decline::Op => !is_first_op,
+            Decline::Features(lacking) => !is_first_op || !first_features.contains(lacking),
+            _ => false,
+        };
+        !(came_later && matches!(self.source, Source::BuiltIn))
+            && self.pins.iter().any(|pin| pin(call))
+    }
+
     fn record(&self, backend: &dyn Backend, case: &Case, report: &mut Report) {
         let asked = case.asked();
         let row = report.row(&asked);
         let tried = match catching(|| Ok(case.call.plan(backend))) {
             Ok(Ok(_)) => try_case(backend, case),
-            Ok(Err(decline)) if self.pins.iter().any(|pin| pin(&asked)) => {
+            Ok(Err(decline)) if self.is_pinned(&asked, &decline) => {
                 Err(Trouble::Failed(format!("it must be accepted, but was declined: {decline}")))
             }
             Ok(Err(decline)) => return *row.declined.entry(decline.to_string()).or_default() += 1,

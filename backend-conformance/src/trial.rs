@@ -83,11 +83,24 @@ fn data_for(call: &Call) -> Vec<Data> {
         Op::Pool(op) => (op.geometry(), true),
         Op::PoolBackward(op) => (op.geometry(), false),
         Op::Fill(_) | Op::Axpy(_) => return vec![Uniform, Specials(4), Integers],
+        Op::Softmax(op) => {
+            return vec![
+                Wide,
+                NegativeInfinities,
+                Offset,
+                Huge,
+                Constant,
+                specials(op.y().cols() as u64),
+            ];
+        }
+        Op::Norm(op) => {
+            return vec![Uniform, Offset, Huge, Constant, Tiny, specials(op.y().cols() as u64)];
+        }
         Op::Activate(_) => return vec![Wide, AnyBits, Specials(4)],
         Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
             // Under Winograd's transforms one special value may spoil a whole tile, so there are only a few.
             let terms = Pass::of(call.op()).map_or(0, |pass| match pass.is_fast {
-                true => call.operands()[0].layout.count() as u64 / 4,
+                true => call.operands()[0].layout.count() as u64 / 12,
                 false => pass.terms().saturating_mul(2),
             });
             return vec![Integers, Uniform, specials(terms)];

@@ -12,6 +12,7 @@ use polyblas_backend::{
     Result, Runner,
 };
 
+use crate::blocks::Blocks;
 use crate::cost;
 use crate::judge::{Amend, Verdict, judge};
 use crate::operand::{Array, Data, Placement, indices};
@@ -86,9 +87,24 @@ impl<'a> Workload<'a> {
         seed: u64,
         edit: &dyn Fn(&mut Array),
     ) -> Result<Self> {
-        let (mut arrays, mut rng) = (Vec::new(), Rng::with_seed(seed));
+        let (mut arrays, mut rng, mut is_integral) =
+            (Vec::new(), Rng::with_seed(seed), data.is_integral());
         for operand in call.operands() {
-            let mut array = Array::new(call, operand, memory, (data, placement), &mut rng)?;
+            // A huge gain would make every result overflow, and a tiny one hide it.
+            let is_weight =
+                matches!(call.op(), Op::Norm(_)) && ["gain", "bias"].contains(&operand.name);
+            let own = if is_weight && matches!(data, Data::Huge | Data::Tiny) {
+                Data::Uniform
+            } else {
+                data
+            };
+            let mut array = Array::new(call, operand, memory, (own, placement), &mut rng)?;
+            if let Some(blocks) = Blocks::of(call).filter(|_| operand.name == "b") {
+                match array.is_unrepeated() {
+                    true => blocks.draw(&mut array, data, &mut rng),
+                    false => is_integral = false,
+                }
+            }
             if let (Op::PoolBackward(op), "indices") = (call.op(), operand.name) {
                 draw_indices(op, &mut array, data != Data::Uniform, &mut rng);
             }
@@ -96,7 +112,7 @@ impl<'a> Workload<'a> {
             array.reset()?;
             arrays.push(array);
         }
-        let precision = Precision::new(call.dtype(), data.is_integral());
+        let precision = Precision::new(call.dtype(), is_integral);
         Ok(Self { call: call.clone(), memory, arrays, precision, outputs: Outputs::Seeded })
     }
 

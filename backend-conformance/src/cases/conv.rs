@@ -208,6 +208,10 @@ fn fast(cases: &mut Cases) {
     let fused = "layout=nhwc w=packed bias=per_filter beta=1 activation=relu";
     let runs = if cases.is_full() { 3 } else { 1 };
     cases.runs(&format!("conv shape=1x16x9x26 filters=16 {layer} {fused}"), runs);
+    // Two rows of results suit the smallest tiles.
+    let two_rows = "filters=35 kernel=3x3 precision=fast";
+    cases.runs(&format!("conv shape=1x33x4x31 {two_rows} {fused}"), runs);
+    cases.runs(&format!("conv_backward_data shape=1x33x2x29 pad=2x2 {two_rows} w=packed"), runs);
     if cases.is_full() && cases.dtype == DType::F32 {
         cases.runs(&format!("conv shape=2x64x14x27 filters=72 {layer} {fused}"), 3);
         cases.runs(&format!("conv shape=1x48x29x30 filters=48 {layer}"), 3);

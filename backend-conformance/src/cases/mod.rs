@@ -5,7 +5,9 @@ mod conv;
 mod gemm;
 mod level1;
 mod pool;
+mod quantised;
 mod reported;
+mod rows;
 mod tensors;
 
 use std::sync::OnceLock;
@@ -26,6 +28,8 @@ const CONV_VECTORS: [(&str, &str); 2] = [
     ("conv-pytorch.jsonl, ", include_str!("../../vectors/conv-pytorch.jsonl")),
     ("adaptive-pytorch.jsonl, ", include_str!("../../vectors/adaptive-pytorch.jsonl")),
 ];
+const QUANTISED_VECTORS: (&str, &str) =
+    ("quantised-gguf.jsonl, ", include_str!("../../vectors/quantised-gguf.jsonl"));
 
 /// The [effort](cost::effort) up to which a case is run on every kind of data, and up to which every third case is run
 /// on three kinds.
@@ -94,6 +98,13 @@ fn collect(level: Level) -> (Vec<Case>, Vec<String>) {
         }
     }
     CONV_VECTORS.into_iter().for_each(|file| cases.add_vectors(file));
+    for dtype in ELEMENT_TYPES {
+        cases.dtype = dtype;
+        rows::add(&mut cases);
+    }
+    cases.dtype = DType::F32;
+    quantised::add(&mut cases);
+    cases.add_vectors(QUANTISED_VECTORS);
     (cases.all, cases.errors)
 }
 
@@ -140,6 +151,13 @@ impl Cases {
         let method = Method::Seeded { runs, together: false };
         let case = self.parse(line).map(|call| Case { call, method });
         self.all.extend(case);
+    }
+
+    /// The same at the full level alone.
+    fn runs_if_full(&mut self, line: &str, runs: usize) {
+        if self.is_full() {
+            self.runs(line, runs);
+        }
     }
 
     fn is_full(&self) -> bool {

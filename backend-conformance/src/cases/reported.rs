@@ -22,7 +22,13 @@ pub(super) fn add(cases: &mut Cases) {
             values.iter().map(|&(name, values)| (name, values.into())).collect()
         };
         let source = format!("a known kind of fault: {name}");
-        let known = Known { source, before: owned(before), after: owned(after), is_exact: true };
+        let known = Known {
+            source,
+            before: owned(before),
+            after: owned(after),
+            is_exact: !line.contains("int8"),
+            grain: None,
+        };
         let case = cases.parse(line).map(|call| Case { call, method: Method::Known(known) });
         cases.all.extend(case);
         if name == SIMULTANEOUS { cases.together(line) } else { cases.always(line) }
@@ -31,6 +37,10 @@ pub(super) fn add(cases: &mut Cases) {
     vectors(&mut fault);
     pooling(&mut fault, dtype);
     convolutions(&mut fault);
+    rows(&mut fault);
+    if dtype == DType::F32 {
+        quantised(&mut fault);
+    }
     if dtype.size() > 2 {
         fault(
             "silent reduced precision",
@@ -70,6 +80,80 @@ fn products(fault: Fault<'_>) {
     }
     fault("zero batch stride", "gemm m=32 n=32 k=32 batch=32 a_batch=0", ONES, &[("c", &[32.0])]);
     fault(SIMULTANEOUS, "gemm m=9 n=17 k=1152", ONES, &[("c", &[1152.0])]);
+}
+
+fn rows(fault: Fault<'_>) {
+    let masked: Values<'_> = &[("x", &[1.0]), ("mask", &[-INF, -INF, 0.0, -INF])];
+    fault(
+        "a row with nothing unmasked",
+        "softmax m=2 n=2 mask=n",
+        masked,
+        &[("y", &[0.0, 0.0, 1.0, 0.0])],
+    );
+    let causal = [0.0, 0.0, 1.0, 0.0, 0.5, 0.5];
+    fault(
+        "the corner of the causal mask",
+        "softmax m=3 n=2 mask=causal",
+        &[("x", &[7.0])],
+        &[("y", &causal)],
+    );
+    let constant: Values<'_> = &[("x", &[9999.0]), ("gain", &[3.0]), ("bias", &[0.5])];
+    fault("a constant row", "layer_norm m=1 n=768 bias=per_column", constant, &[("y", &[0.5])]);
+    fault(
+        "a large mean",
+        "layer_norm m=1 n=768",
+        &[("x", &[9999.0, 10000.5, 10001.25]), ("gain", &[1.0])],
+        &[],
+    );
+}
+
+fn quantised(fault: Fault<'_>) {
+    let block = |scale: [f64; 2], levels: &[f64], len: usize| {
+        Vec::from_iter(scale.into_iter().chain(levels.iter().copied()).chain([0.0; 32]).take(len))
+    };
+    let (one, ramp) = ([0.0, 60.0], Vec::from_iter((1..=32).map(f64::from)));
+    for precision in ["full", "int8"] {
+        let mut product = |name: &str, format: &str, a: &[f64], b: &[f64], c: f64| {
+            let line = format!("gemm m=1 n=17 k=32 b=packed b_type={format} precision={precision}");
+            fault(name, &line, &[("a", a), ("b", b)], &[("c", &[c])]);
+        };
+        let pair = block([255.0, 255.0], &[], 32);
+        product(
+            "pairs of bytes summed in 16 bits",
+            "q8_0",
+            &pair,
+            &block(one, &[127.0; 2], 34),
+            64770.0,
+        );
+        product("weights of -128", "q8_0", &[-2.0], &block(one, &[128.0; 32], 34), 8192.0);
+        product("the largest levels", "q4_0", &[2.0], &block(one, &[255.0; 16], 18), 448.0);
+        product("a zero scale", "q8_0", &ramp, &block([0.0; 2], &[128.0; 32], 34), 0.0);
+        product(
+            "a subnormal scale",
+            "q8_0",
+            &[4.0],
+            &block([1.0, 0.0], &[2.0; 32], 34),
+            0.5f64.powi(16),
+        );
+        let levels = Vec::from_iter((240..256).map(f64::from));
+        product(
+            "nibbles read as neighbours",
+            "q4_0",
+            &ramp,
+            &block([0.0, 56.0], &levels, 18),
+            1508.0,
+        );
+        for special in [NAN, INF] {
+            let (a, c) = ([&[1.0; 63][..], &[special], &[1.0; 32]].concat(), [32.0, special, 32.0]);
+            let line = format!("gemm m=3 n=1 k=32 b_type=q8_0 precision={precision}");
+            fault(
+                "a non-finite value in one row",
+                &line,
+                &[("a", &a), ("b", &block(one, &[1.0; 32], 34))],
+                &[("c", &c)],
+            );
+        }
+    }
 }
 
 fn vectors(fault: Fault<'_>) {

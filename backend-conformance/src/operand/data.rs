@@ -69,6 +69,10 @@ impl Data {
             Type::F32 => (4e3, 1e-30),
             Type::F16 => (30.0, 1e-5),
             Type::Bf16 | Type::I32 | Type::I64 => (30.0, 1e-30),
+            // Any two of these make a scale from 1/4 to 2, so they are quantised weights however they repeat.
+            Type::U8 => {
+                return Vec::from_iter((0..len).map(|_| rng.u64(0x34..0x40) | rng.u64(..2) << 7));
+            }
         };
         let element = |_| match self {
             Self::Uniform | Self::Given => encode(dtype, rng.f64() * 2.0 - 1.0),

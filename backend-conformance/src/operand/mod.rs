@@ -177,8 +177,18 @@ impl Array {
 
     /// Changes what [`reset`](Self::reset) writes to an element.
     pub fn set(&mut self, at: Index, bits: u64) {
-        let slot = self.slot(self.elements.offset(at));
+        self.set_at(self.elements.offset(at), bits);
+    }
+
+    /// The same at an offset.
+    pub fn set_at(&mut self, offset: usize, bits: u64) {
+        let slot = self.slot(offset);
         self.pattern[slot] = bits;
+    }
+
+    /// Whether each element has a value of its own, which no other repeats.
+    pub fn is_unrepeated(&self) -> bool {
+        self.pattern.len() != PERIOD
     }
 
     pub fn is_output(&self) -> bool {

@@ -51,6 +51,7 @@ pub(super) fn allocate(dtype: DType, len: usize, site: Site<'_>) -> Result<Box<d
         Type::Bf16 => typed::<bf16>(len, site),
         Type::I32 => typed::<i32>(len, site),
         Type::I64 => typed::<i64>(len, site),
+        Type::U8 => typed::<u8>(len, site),
         Type::F64 => typed::<f64>(len, site),
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Expected {
     Near { value: f64, error: f64 },
     /// Some number from `low` to `high`, rounded once to the element's type.
     Between { low: f64, high: f64 },
+    /// NaN, or either infinity.
+    NonFinite,
 }
 
 impl Expected {
@@ -37,6 +39,7 @@ impl Expected {
             Self::Between { low, high } => {
                 (round(dtype, low)..=round(dtype, high)).contains(&decode(dtype, bits))
             }
+            Self::NonFinite => !decode(dtype, bits).is_finite(),
         }
     }
 
@@ -44,7 +47,7 @@ impl Expected {
     pub fn contrast(self, dtype: DType, bits: u64) -> String {
         let show = |value: f64| match dtype.exhaustive() {
             Type::F64 => format!("{value:?}"),
-            Type::I32 | Type::I64 => format!("{value}"),
+            Type::I32 | Type::I64 | Type::U8 => format!("{value}"),
             Type::F32 | Type::F16 | Type::Bf16 => format!("{:?}", value as f32),
         };
         let found = show(decode(dtype, bits));
@@ -62,6 +65,7 @@ impl Expected {
             Self::Between { low, high } => {
                 format!("is {found}, not {} to {}", show(low), show(high))
             }
+            Self::NonFinite => format!("is {found}, not NaN or an infinity"),
         }
     }
 }
@@ -73,8 +77,9 @@ pub(crate) struct Precision {
     unit: f64,
     smallest: f64,
     largest: f64,
-    /// Whether the terms are multiples of [`Self::GRAIN`].
+    /// Whether the terms are multiples of the grain.
     is_exact: bool,
+    grain: f64,
     /// Whether a scalar could take a finite term out of range, which next to an infinite one can give NaN.
     is_extreme: bool,
 }
@@ -86,11 +91,28 @@ impl Precision {
         let (unit, smallest, largest) = match dtype.exhaustive() {
             // Twice the unit, since the oracle rounds as much as the backend does.
             Type::F64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
-            Type::F32 | Type::F16 | Type::Bf16 | Type::I32 | Type::I64 => {
+            Type::F32 | Type::F16 | Type::Bf16 | Type::I32 | Type::I64 | Type::U8 => {
                 (f64::from(f32::EPSILON) / 2.0, f32::MIN_POSITIVE.into(), f32::MAX.into())
             }
         };
-        Self { unit, smallest, largest, is_exact: data_is_integral, is_extreme: false }
+        Self {
+            unit,
+            smallest,
+            largest,
+            is_exact: data_is_integral,
+            grain: Self::GRAIN,
+            is_extreme: false,
+        }
+    }
+
+    /// For terms that are all multiples of `grain`, a power of two.
+    pub fn of_multiples(self, grain: f64) -> Self {
+        Self { is_exact: true, grain, ..self }
+    }
+
+    /// For terms that are themselves multiples of the grain, where a fraction would refine it.
+    pub fn scaled_whole_by(self, scalar: f64) -> Self {
+        Self { is_exact: self.is_exact && scalar.fract() == 0.0, ..self }
     }
 
     /// For terms that are multiplied by `scalar`.
@@ -132,7 +154,7 @@ impl Precision {
         } else if magnitude > self.largest {
             // Whether a partial sum overflows depends on the order.
             f64::INFINITY
-        } else if self.is_exact && magnitude * self.unit <= Self::GRAIN {
+        } else if self.is_exact && magnitude * self.unit <= self.grain {
             0.0
         } else {
             relative_error * magnitude + self.smallest

@@ -1,9 +1,11 @@
 //! The matrix product.
 
-use polyblas_backend::{BiasAxis, Call, Gemm};
+use polyblas_backend::{Activation, BiasAxis, Call, DType, Gemm};
 
 use super::activation::activated;
 use super::{Expected, Grid, Judge, Problem};
+use crate::bits::round;
+use crate::blocks::Blocks;
 use crate::operand::{Array, Index};
 
 /// The rows and columns that are solved together, and the terms that are gathered at a time: they fit the L2 cache.
@@ -13,11 +15,16 @@ const DEPTH: usize = 256;
 /// TF32 keeps 10 bits of each factor's fraction, and may truncate.
 const TF32_ERROR: f64 = 2.0 / 1024.0;
 
+/// With `precision=int8`, an element of A is off by at most this share of the largest in its group, or else by the least.
+const INT8_GROUP: usize = 32;
+const INT8_ERROR: f64 = 1.0 / 253.0;
+const INT8_LEAST_ERROR: f64 = 1e-38;
+
 /// How many of the k terms of a sum can differ. A and B are not read when alpha is zero.
 pub(super) fn distinct_terms(call: &Call, op: &Gemm) -> usize {
     match (op.a().col_stride(), op.b().row_stride()) {
         _ if call.alpha() == 0.0 => 0,
-        (0, 0) => op.k().min(1),
+        (0, 0) if op.b_blocks().is_none() => op.k().min(1),
         _ => op.k(),
     }
 }
@@ -27,6 +34,8 @@ pub(super) fn distinct_terms(call: &Call, op: &Gemm) -> usize {
 struct Sums {
     signed: f64,
     absolute: f64,
+    /// What rounding A to 8 bits may add to the error.
+    slack: f64,
 }
 
 pub(super) fn solve(problem: &Problem<'_>, op: &Gemm, grid: &Grid, judge: Judge<'_>) {
@@ -63,12 +72,42 @@ fn block(
             false => [batch, first, col, 0, 0],
         };
         let left = gather(a, rows.iter().map(|&row| [batch, row, first, 0, 0]), 2, depth);
-        let right = gather(b, cols.iter().map(|&col| in_b(col)), 1, depth);
+        let right = match Blocks::of(problem.call) {
+            None => gather(b, cols.iter().map(|&col| in_b(col)), 1, depth),
+            Some(blocks) => {
+                let weights =
+                    Vec::from_iter(cols.iter().flat_map(|&col| blocks.widen(b, col, first, depth)));
+                if op.allows_int8() {
+                    add_int8_bounds(&mut sums, &left, &weights, depth);
+                }
+                Vec::from_iter(weights.iter().map(|[scaled, min]| round(DType::F32, scaled - min)))
+            }
+        };
         for (row, sums) in left.chunks(depth).zip(sums.chunks_mut(cols.len())) {
             right.chunks(depth).zip(sums).for_each(|(col, sums)| accumulate(sums, row, col));
         }
     }
     sums
+}
+
+/// A product of rounded rows sums the scaled levels and the mins apart, so both count in full.
+fn add_int8_bounds(sums: &mut [Sums], left: &[f64], weights: &[[f64; 2]], depth: usize) {
+    let size = |group: &[[f64; 2]]| {
+        group.iter().map(|[scaled, min]| scaled.abs() + min.abs()).sum::<f64>()
+    };
+    let sizes = Vec::from_iter(weights.chunks(INT8_GROUP).map(size));
+    for (row, sums) in left.chunks(depth).zip(sums.chunks_mut(weights.len() / depth)) {
+        let largest = Vec::from_iter(
+            row.chunks(INT8_GROUP).map(|group| group.iter().fold(0.0, |most, a| a.abs().max(most))),
+        );
+        for (sizes, sums) in sizes.chunks(largest.len()).zip(sums) {
+            sums.slack += largest
+                .iter()
+                .zip(sizes)
+                .map(|(largest, size)| (largest * INT8_ERROR).max(INT8_LEAST_ERROR) * size)
+                .sum::<f64>();
+        }
+    }
 }
 
 /// `depth` values along `axis` from each start.
@@ -110,7 +149,12 @@ fn epilogue<'a>(problem: &'a Problem<'_>, op: &'a Gemm) -> impl Fn(Index, Sums) 
     let (beta, terms) = (problem.call.beta(), distinct_terms(problem.call, op));
     let alpha = if terms == 0 { 0.0 } else { problem.call.alpha() };
     let repeats = (op.k() / terms.max(1)) as f64;
-    let precision = problem.precision.scaled_by(alpha).scaled_by(beta);
+    let precision = match op.b_blocks() {
+        Some(_) if op.allows_int8() => problem.precision.inexact(),
+        Some(_) => problem.precision.scaled_whole_by(alpha),
+        None => problem.precision,
+    };
+    let precision = precision.scaled_by(alpha).scaled_by(beta);
     let roundings = if terms == 0 { 4.0 } else { op.k() as f64 + 4.0 };
     let relative_error =
         precision.relative_error(roundings) + if op.allows_tf32() { TF32_ERROR } else { 0.0 };
@@ -126,7 +170,23 @@ fn epilogue<'a>(problem: &'a Problem<'_>, op: &'a Gemm) -> impl Fn(Index, Sums) 
             // The result depends on where alpha is applied, which the contract leaves open.
             return Expected::Near { value, error: f64::INFINITY };
         }
-        let sum = precision.sum(value, scaled + earlier.abs() + bias.abs(), relative_error);
+        if op.allows_int8() && !sums.signed.is_finite() {
+            // An activation may take an infinity anywhere.
+            let anything = Expected::Near { value, error: f64::INFINITY };
+            return if op.activation() == Activation::Identity {
+                Expected::NonFinite
+            } else {
+                anything
+            };
+        }
+        let slack = alpha.abs() * sums.slack;
+        let magnitude = scaled + slack / INT8_ERROR + earlier.abs() + bias.abs();
+        let mut sum = precision.sum(value, magnitude, relative_error);
+        if let Expected::Near { error, .. } = &mut sum
+            && value.is_finite()
+        {
+            *error += slack;
+        }
         activated(problem, op.activation(), sum)
     }
 }

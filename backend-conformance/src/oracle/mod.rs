@@ -9,6 +9,7 @@ mod gemm;
 mod grid;
 mod level1;
 mod pool;
+mod rows;
 mod windows;
 
 pub(crate) use bound::{Expected, Precision};
@@ -47,6 +48,8 @@ impl Problem<'_> {
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) => 1,
             Op::Convert(_) | Op::TensorCopy(_) => 1,
             Op::Activate(_) => 1,
+            // The elements of a row share its sums.
+            Op::Softmax(_) | Op::Norm(_) => 4,
             Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
                 let terms = Pass::of(self.call.op()).map_or(0, |pass| pass.terms());
                 return terms.saturating_mul(TERM).saturating_add(VISIT);
@@ -68,6 +71,8 @@ impl Problem<'_> {
             }
             // They return their result.
             Op::Dot(_) | Op::Stats(_) => {}
+            Op::Softmax(op) => rows::softmax(self, op, grid, judge),
+            Op::Norm(op) => rows::norm(self, op, grid, judge),
             Op::Activate(op) => activation::solve(self, op, grid, judge),
             Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => {
                 if let Some(pass) = Pass::of(self.call.op()) {

@@ -9,7 +9,7 @@ pub(super) fn checks(fields: &Fields) -> Result<Vec<Check>> {
     let (op, is_transposed) = match fields.word("op")? {
         "conv" => ("conv", false),
         "conv_transpose" => ("conv_transpose", true),
-        _ => return Err(invalid(r#""op" is neither "conv" nor "conv_transpose""#)),
+        _ => return Err(invalid(r#""op" is not "conv", "conv_transpose" or "gemm""#)),
     };
     let (shape, y_shape) = (fields.sizes("shape")?, fields.sizes("y_shape")?);
     let windows = format!("groups={} {}", fields.size("groups")?, fields.windows()?);

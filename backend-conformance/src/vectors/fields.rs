@@ -98,6 +98,24 @@ impl Fields {
         Ok(format!("{} {} {} pad={}", kernel?, stride?, dilation?, pads?.join("x")))
     }
 
+    /// `len` bytes, as two hexadecimal digits each.
+    pub fn bytes(&self, key: &str, len: usize) -> Result<Arc<[f64]>> {
+        let digits = self.get(key)?.as_str().and_then(|text| {
+            text.chars().map(|digit| digit.to_digit(16)).collect::<Option<Vec<_>>>()
+        });
+        match digits.ok_or_else(|| {
+            invalid(format_args!("\"{key}\" is not a string of hexadecimal digits"))
+        })? {
+            digits if digits.len() as u64 == product([2, len]) => {
+                Ok(digits.chunks(2).map(|pair| f64::from(16 * pair[0] + pair[1])).collect())
+            }
+            digits => Err(invalid(format_args!(
+                "\"{key}\" has {} digits, but the weights take {len} bytes",
+                digits.len()
+            ))),
+        }
+    }
+
     pub fn numbers(&self, key: &str, shape: &[usize]) -> Result<Arc<[f64]>> {
         self.tensor(key, shape, r#"an f32, "nan", "inf" or "-inf""#, number)
     }

@@ -3,6 +3,7 @@
 mod conv;
 mod fields;
 mod pool;
+mod quantised;
 
 use std::io::{BufRead, Read};
 
@@ -15,8 +16,8 @@ use crate::known::{Given, Known};
 
 const LONGEST_LINE: u64 = 64 << 20;
 
-/// Pooling and convolution problems with their expected results, read from JSON Lines. `docs/conformance.md` has the
-/// format.
+/// Problems of pooling, convolution and quantised products with their expected results, read from JSON Lines.
+/// `docs/conformance.md` has the format.
 #[derive(Clone, Debug)]
 pub struct Vectors(Vec<Vector>);
 
@@ -37,14 +38,19 @@ struct Check {
     problem: String,
     before: Given,
     after: Given,
+    grain: Option<f64>,
 }
 
 impl Check {
     fn new(op: &'static str, problem: &str, before: Given, after: Given) -> Self {
-        Self { op, problem: problem.into(), before, after }
+        Self { op, problem: problem.into(), before, after, grain: None }
     }
 
     fn call(&self, dtype: DType, layout: &str) -> Result<Call> {
+        if self.op == "gemm" {
+            let form = if layout == "nchw" { "t" } else { "packed" };
+            return format!("gemm {dtype} {} b={form}", self.problem).parse();
+        }
         let has_indices = self.before.iter().chain(&self.after).any(|(name, _)| *name == "indices");
         let indices = match (has_indices, layout) {
             (false, _) => "",
@@ -119,6 +125,13 @@ impl Vectors {
 impl Vector {
     fn parse(text: &[u8], source: &str) -> Result<Self> {
         let fields = Fields::parse(text)?;
+        if fields.has("b_hex") || fields.word("op").is_ok_and(|op| op == "gemm") {
+            return Ok(Self {
+                source: source.into(),
+                disagreement: None,
+                checks: quantised::checks(&fields)?,
+            });
+        }
         let is_conv = fields.has("op") && !fields.has("kind");
         let checks = if is_conv { conv::checks(&fields)? } else { pool::checks(&fields)? };
         let calls = checks.iter().map(|check| check.call(DType::F32, "nchw"));
@@ -140,12 +153,12 @@ impl Vector {
 
     fn add_cases(&self, dtype: DType, layout: &str, cases: &mut Vec<Case>) {
         for check in &self.checks {
-            let (source, Check { before, after, .. }) = (self.source.clone(), check.clone());
+            let (source, Check { before, after, grain, .. }) = (self.source.clone(), check.clone());
             let method = match &self.disagreement {
                 Some(disagreement) => Method::Refuted(disagreement.clone()),
-                None => Method::Known(Known { source, before, after, is_exact: false }),
+                None => Method::Known(Known { source, before, after, is_exact: false, grain }),
             };
-            // `parse` has tried the problem, and the other words suit any.
+            // `parse` has tried the problem, and the other words suit any, but that quantised weights need f32.
             cases.extend(check.call(dtype, layout).map(|call| Case { call, method }));
         }
     }

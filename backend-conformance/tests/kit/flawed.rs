@@ -59,6 +59,7 @@ impl<O: Operation> Ops<f32> for Flawed<O> {
             | Features::INDICES
             | Features::ACTIVATIONS
             | Features::ADAPTIVE
+            | Features::QUANTISED
     }
 
     if_it_is_the_op!(
@@ -70,6 +71,8 @@ impl<O: Operation> Ops<f32> for Flawed<O> {
         pool(PoolForward),
         pool_backward(PoolBackward),
         activate(Activate),
+        softmax(Softmax),
+        norm(NormOp),
         conv(ConvForward),
         conv_backward_data(ConvBackwardData),
         conv_backward_weights(ConvBackwardWeights)

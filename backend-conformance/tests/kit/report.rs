@@ -45,6 +45,6 @@ FAILED dot f32 n=4
 #[should_panic = "no case ran"]
 fn declining_everything_is_no_pass() {
     let report = Suite::new().level(Level::Light).run(&DeclinesAll);
-    assert_eq!(report.rows().len(), 12 * 4, "even the light level has every op on every type");
+    assert_eq!(report.rows().len(), 20 * 4, "even the light level has every op on every type");
     report.assert_passed();
 }

@@ -101,7 +101,7 @@ fn a_convolution_may_lack_any_gradient() {
 #[test]
 fn a_bad_convolution_is_an_error_with_its_cause() {
     for (good, bad, cause) in [
-        (r#""conv""#, r#""deconv""#, r#""op" is neither"#),
+        (r#""conv""#, r#""deconv""#, r#""op" is not "conv", "conv_transpose" or "gemm""#),
         (r#""groups":1"#, r#""groups":2"#, "2 groups do not divide 1 channels"),
         (r#""filters":1"#, r#""filters":-1"#, r#""filters" is not a size"#),
         ("[1,1,4]", "[4]", "the shape must be N, C and one to three spatial sizes"),

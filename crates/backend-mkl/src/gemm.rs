@@ -23,6 +23,7 @@ pub(crate) const OPTIONS: Options = Options {
     indices: false,
     activations: true,
     adaptive: false,
+    quantised: false,
 };
 
 pub(crate) fn plan<'a, T: Element>(
@@ -152,7 +153,7 @@ impl<T: Half> Ops<T> for HalfKernels {
     every_op!(T, OPTIONS, |self, op| {
         gemm => self.function().and_then(|_| plan(self, op)),
         copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward => Err(Decline::Op),
-        activate => Err(crate::NO_ACTIVATIONS),
+        activate | softmax | norm => Err(crate::NO_ACTIVATIONS),
         conv | conv_backward_data | conv_backward_weights => Err(crate::NO_CONVOLUTION),
     });
 }

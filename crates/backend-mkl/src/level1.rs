@@ -108,7 +108,7 @@ impl<S: Scalar> Ops<S> for Kernels<S> {
         // Its blocks are too short for MKL to thread, and each costs a call.
         dot => increments(op).map(|_| Plan::new(self, op).slow_if(true)),
         convert | stats | pool | pool_backward => Err(Decline::Op),
-        activate => Err(crate::NO_ACTIVATIONS),
+        activate | softmax | norm => Err(crate::NO_ACTIVATIONS),
         conv | conv_backward_data | conv_backward_weights => Err(crate::NO_CONVOLUTION),
     });
 }

@@ -34,7 +34,7 @@ use crate::threads::Threads;
 
 const NO_CONVOLUTION: Decline =
     Decline::Because("MKL has no convolution layers: they moved to oneDNN");
-const NO_ACTIVATIONS: Decline = Decline::Because("MKL has no activation functions");
+const NO_ACTIVATIONS: Decline = Decline::Because("MKL has no activations, softmax or norms");
 
 /// The backend named `mkl`. A library that it loads stays loaded.
 pub struct MklBackend {

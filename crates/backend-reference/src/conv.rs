@@ -34,7 +34,11 @@ fn of_input(axis: &PoolAxis, input: usize, links: &mut Vec<Link>) {
     let first = padded.saturating_sub((axis.kernel - 1) * axis.dilation).div_ceil(axis.stride);
     links.extend((first..axis.output.min(padded / axis.stride + 1)).filter_map(|output| {
         let offset = padded - output * axis.stride;
-        (offset % axis.dilation == 0).then_some(Link { input, tap: offset / axis.dilation, output })
+        offset.is_multiple_of(axis.dilation).then_some(Link {
+            input,
+            tap: offset / axis.dilation,
+            output,
+        })
     }));
 }
 

@@ -8,10 +8,12 @@
 #![forbid(unsafe_code)]
 
 mod activation;
+mod blocks;
 mod conv;
 mod gemm;
 mod level1;
 mod pool;
+mod rows;
 mod stats;
 
 use std::num::NonZeroUsize;
@@ -39,10 +41,10 @@ struct Loops;
 impl<T: Element> Ops<T> for Loops {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true, quantised: true },
         |self, op| {
             gemm | copy | convert | scal | fill | axpy | dot | stats | pool | pool_backward
-            | activate | conv | conv_backward_data | conv_backward_weights => {
+            | activate | softmax | norm | conv | conv_backward_data | conv_backward_weights => {
                 Ok(Plan::new(self, op).slow_if(true))
             },
         }

@@ -101,15 +101,15 @@ fn polynomial<V: Vector, const N: usize>(coefficients: Polynomial, x: [V; N]) ->
     sums
 }
 
-/// 2ˣ for x ≤ 0. It is zero where it would be far below the normal numbers.
+/// 2ˣ for x ≤ 0. It is zero where it would be far below the normal numbers, and NaN stays NaN.
 #[inline(always)]
-fn exp2<V: Vector, const N: usize>(mut x: [V; N]) -> [V; N] {
+pub(crate) fn exp2<V: Vector, const N: usize>(mut x: [V; N]) -> [V; N] {
     let precision = const { size_of::<V::Scalar>() / 8 };
     let (bias, fraction_bits) = [(127.0, 23), (1023.0, 52)][precision];
     // Adding it rounds to a whole number, and leaves that with the exponent's bias in the lowest bits.
     let (shift, mut whole) = (constant(x[0], (1u64 << fraction_bits) as f64 + bias), x);
     for at in 0..N {
-        x[at] = x[at].max(constant(shift, -bias));
+        x[at] = constant(shift, -bias).max(x[at]);
         whole[at] = x[at].add(shift);
         x[at] = x[at].sub(whole[at].sub(shift));
     }

@@ -9,6 +9,7 @@ use polyblas_backend::{Element, Ops, Plan, Spread, every_op};
 use crate::conv::Convolver;
 use crate::gemm::KernelRecord;
 use crate::level1::Level1;
+use crate::rows::RowOps;
 use crate::simd::lanes::PoolVector;
 use crate::workers::Workers;
 
@@ -18,6 +19,7 @@ pub(crate) struct Cpu<V, T: Element> {
     pub gemm: KernelRecord,
     level1: Level1<T>,
     convolver: Convolver,
+    rows: RowOps<T>,
     types: PhantomData<fn(V)>,
 }
 
@@ -26,16 +28,23 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Cpu<V, T> {
     /// The CPU must have the instruction set of `V`.
     pub unsafe fn boxed(workers: &Arc<Workers>, gemm: KernelRecord) -> Box<dyn Ops<T>> {
         // SAFETY: the CPU has `V`.
-        let (level1, convolver) =
-            unsafe { (Level1::new::<V>(workers), Convolver::new::<V>(workers)) };
-        Box::new(Self { workers: Arc::clone(workers), gemm, level1, convolver, types: PhantomData })
+        unsafe {
+            Box::new(Self {
+                workers: Arc::clone(workers),
+                gemm,
+                level1: Level1::new::<V>(workers),
+                convolver: Convolver::new::<V>(workers),
+                rows: RowOps::new::<V>(workers),
+                types: PhantomData,
+            })
+        }
     }
 }
 
 impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true, quantised: true },
         |self, op| {
             copy | convert | scal | fill | axpy | dot | stats | activate => {
                 // SAFETY: copy, convert, fill and an activation of x never load from their output, and visit each element of it.
@@ -45,6 +54,10 @@ impl<V: PoolVector, T: Element<Scalar = V::Scalar>> Ops<T> for Cpu<V, T> {
                 // SAFETY: no kernel loads an element of an output that the op only writes before it has stored it, or
                 // leaves one out. The kit checks both, on outputs that start as NaN.
                 Ok(unsafe { Plan::new(self, op).overwriting() })
+            },
+            softmax | norm => {
+                // SAFETY: unless y is the input, each of its elements is stored before any pass loads it.
+                Ok(unsafe { Plan::new(&self.rows, op).overwriting() })
             },
             conv | conv_backward_data | conv_backward_weights => {
                 // SAFETY: with beta = 0, the first part of each sum is stored without a load, and every output has one.

@@ -19,6 +19,7 @@ mod isa;
 mod level1;
 mod pieces;
 mod pool;
+mod rows;
 mod scratch;
 mod shortcuts;
 mod simd;
@@ -86,12 +87,12 @@ impl RustBackend {
                 // SAFETY: the instruction set was found above.
                 unsafe {
                     use simd::$vectors::{F32, F64};
-                    let single = KernelRecord::widening::<F32>();
+                    let single = KernelRecord::with_blocks::<F32>();
                     Self {
                         isa,
                         threads,
                         shortcuts: Shortcuts::new::<F32, F64>(),
-                        f32: Cpu::<F32, _>::boxed(&workers, single),
+                        f32: Cpu::<F32, _>::boxed(&workers, with_int8(single, isa)),
                         f64: Cpu::<F64, _>::boxed(&workers, KernelRecord::widening::<F64>()),
                         f16: Cpu::<F32, _>::boxed(&workers, single),
                         bf16: Cpu::<F32, _>::boxed(&workers, bf16_record(isa).unwrap_or(single)),
@@ -127,6 +128,32 @@ fn bf16_record(isa: Isa) -> Option<KernelRecord> {
             Some(unsafe { KernelRecord::pairing::<simd::bf16_pairs::Avx512Bf16>() })
         }
         Isa::Avx512 | Isa::Avx2 | Isa::Neon | Isa::Portable => None,
+    }
+}
+
+/// `record` with the fastest tiles on integers that go with `isa`, if the CPU has any.
+fn with_int8(record: KernelRecord, isa: Isa) -> KernelRecord {
+    #[allow(unused_imports, reason = "other architectures have none")]
+    use simd::words::*;
+    match isa {
+        _ if !isa.is_available() => record,
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the CPU has the instruction set, which includes AVX2, and each extension is looked for.
+        Isa::Avx512 | Isa::Avx2 => unsafe {
+            if isa == Isa::Avx512 && is_x86_feature_detected!("avx512vnni") {
+                record.with_int8::<Avx512Vnni>()
+            } else if is_x86_feature_detected!("avxvnni") {
+                record.with_int8::<AvxVnni>()
+            } else {
+                record.with_int8::<Avx2Bytes>()
+            }
+        },
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the guard has found the extension.
+        Isa::Neon if std::arch::is_aarch64_feature_detected!("dotprod") => unsafe {
+            record.with_int8::<NeonDot>()
+        },
+        _ => record,
     }
 }
 

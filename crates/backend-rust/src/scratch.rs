@@ -57,6 +57,7 @@ thread_local! {
 pub(crate) struct Scratch<T> {
     allocation: Option<Allocation>,
     start: *mut T,
+    len: usize,
     depth: usize,
 }
 
@@ -76,13 +77,21 @@ impl<T: Copy> Scratch<T> {
         let start = allocation
             .as_ref()
             .map_or(std::ptr::null_mut(), |allocation| allocation.start.as_ptr().cast());
-        let scratch = Self { allocation, start, depth };
+        let scratch = Self { allocation, start, len, depth };
         if start.is_null() { Err(out_of_memory(bytes)) } else { Ok(scratch) }
     }
 
     #[inline]
     pub fn as_mut_ptr(&mut self) -> *mut T {
         self.start
+    }
+
+    /// # Safety
+    /// Any bits must be a `T`.
+    #[inline]
+    pub unsafe fn as_mut_slice(&mut self) -> &mut [T] {
+        // SAFETY: the allocation is aligned, initialised, and holds so many.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }
 

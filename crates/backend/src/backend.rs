@@ -6,8 +6,8 @@ use half::{bf16, f16};
 
 use crate::{
     Activate, Axpy, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert, CopyOp, Decline,
-    Dot, Element, Features, Fill, Gemm, Memory, Planned, PoolBackward, PoolForward, Scal, Spread,
-    StatsOp,
+    Dot, Element, Features, Fill, Gemm, Memory, NormOp, Planned, PoolBackward, PoolForward, Scal,
+    Softmax, Spread, StatsOp,
 };
 
 /// A provider of ops. Everything but the name is optional.
@@ -129,6 +129,16 @@ pub trait Ops<T: Element>: Send + Sync {
 
     /// Plans `y = activation(x)`.
     fn activate<'a>(&'a self, op: &'a Activate) -> Planned<'a, Activate, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans a softmax.
+    fn softmax<'a>(&'a self, op: &'a Softmax) -> Planned<'a, Softmax, T> {
+        Err(Decline::Op)
+    }
+
+    /// Plans a layer norm or an RMS norm.
+    fn norm<'a>(&'a self, op: &'a NormOp) -> Planned<'a, NormOp, T> {
         Err(Decline::Op)
     }
 

@@ -10,9 +10,9 @@ use crate::op::{Describe, Lowering};
 use crate::view::locate;
 use crate::{
     Access, Activate, Axpy, Backend, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert,
-    CopyOp, DType, Decline, Dot, Element, Fill, Forms, Gemm, Job, Operand, Operation, PoolBackward,
-    PoolForward, Result, Runner, Scal, Scalar, Speed, Stats, StatsOp, Storage, StorageMut,
-    TensorCopy, TensorGemm, Value,
+    CopyOp, DType, Decline, Dot, Element, Fill, Forms, Gemm, Job, NormOp, Operand, Operation,
+    PoolBackward, PoolForward, Result, Runner, Scal, Scalar, Softmax, Speed, Stats, StatsOp,
+    Storage, StorageMut, TensorCopy, TensorGemm, Value,
 };
 
 macro_rules! ops {
@@ -40,7 +40,7 @@ macro_rules! ops {
 
         impl Op {
             /// The words that an op line can start with.
-            pub const NAMES: &[&str] = &[$($op::NAME,)* ConvBackwardData::TRANSPOSED_NAME];
+            pub const NAMES: &[&str] = &[$($op::NAME,)* ConvBackwardData::TRANSPOSED_NAME, NormOp::RMS_NAME];
 
             /// The first word of its op line.
             pub fn name(&self) -> &'static str {
@@ -65,7 +65,9 @@ ops!(
     Activate(Activate),
     Conv(ConvForward),
     ConvBackwardData(ConvBackwardData),
-    ConvBackwardWeights(ConvBackwardWeights)
+    ConvBackwardWeights(ConvBackwardWeights),
+    Softmax(Softmax),
+    Norm(NormOp)
 );
 
 impl Op {
@@ -203,6 +205,15 @@ impl Call {
             return Err(invalid!(
                 "{name}: half-precision factors and TF32 belong to an f32 product, not to {dtype}"
             ));
+        }
+        if call.op.product().is_some_and(|gemm| gemm.b_format.is_some()) && dtype != DType::F32 {
+            return Err(invalid!(
+                "{name}: quantised weights belong to an f32 product, not to {dtype}"
+            ));
+        }
+        if matches!(&call.op, Op::Softmax(op) if dtype != DType::F64 && (op.scale() as f32).is_infinite())
+        {
+            return Err(invalid!("softmax: the scale is too large for {dtype}"));
         }
         for output in call.operands().iter().filter(|operand| operand.access != Access::Read) {
             require_nested(&output.layout)

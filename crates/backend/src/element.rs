@@ -23,6 +23,8 @@ pub enum DType {
     I32,
     /// [`i64`], for pooling indices.
     I64,
+    /// [`u8`], for the bytes of [quantised](crate::Quantised) weights.
+    U8,
 }
 
 impl DType {
@@ -32,6 +34,7 @@ impl DType {
     /// The size of one element, in bytes.
     pub const fn size(self) -> usize {
         match self {
+            Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::F64 | Self::I64 => 8,
@@ -47,6 +50,7 @@ impl DType {
             Self::Bf16 => "bf16",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::U8 => "u8",
         }
     }
 }
@@ -61,7 +65,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A number that an operand can hold: an [`Element`] or a [`PoolIndex`]. It has no padding, and any bits are valid.
+/// A number that an operand can hold: an [`Element`], a [`PoolIndex`] or a byte. It has no padding, and any bits are valid.
 pub trait Value:
     sealed::Sealed + Copy + Default + PartialOrd + Debug + Display + Send + Sync + 'static
 {
@@ -112,7 +116,7 @@ macro_rules! values {
         }
     )*};
 }
-values!(f32: F32, f64: F64, f16: F16, bf16: Bf16, i32: I32, i64: I64);
+values!(f32: F32, f64: F64, f16: F16, bf16: Bf16, i32: I32, i64: I64, u8: U8);
 
 macro_rules! element {
     ($type:ident: $float:ident, $scalar:ident, $narrow:path) => {

@@ -25,7 +25,8 @@ macro_rules! twin {
         }
     };
 }
-twin!(DType: F32, F64, F16, Bf16, I32, I64);
+twin!(DType: F32, F64, F16, Bf16, I32, I64, U8);
+twin!(BlockFormat: Q8_0, Q4_0, Q4K, Q6K);
 twin!(PoolKind: Max, AvgIncludePad, AvgExcludePad);
 twin!(Rounding: Floor, Ceil, Full);
 
@@ -60,7 +61,7 @@ impl crate::DType {
             Self::F64 => Some(Float::F64),
             Self::F16 => Some(Float::F16),
             Self::Bf16 => Some(Float::Bf16),
-            Self::I32 | Self::I64 => None,
+            Self::I32 | Self::I64 | Self::U8 => None,
         }
     }
 }
@@ -74,6 +75,8 @@ pub enum FactorType {
     F16,
     /// In an f32 product.
     Bf16,
+    /// The B of an f32 product: see [`Gemm::b_blocks`].
+    Blocks,
 }
 
 impl FactorType {
@@ -83,7 +86,7 @@ impl FactorType {
         match dtype.exhaustive() {
             DType::F16 => Some(Self::F16),
             DType::Bf16 => Some(Self::Bf16),
-            DType::F32 | DType::F64 | DType::I32 | DType::I64 => None,
+            DType::F32 | DType::F64 | DType::I32 | DType::I64 | DType::U8 => None,
         }
     }
 }
@@ -93,8 +96,9 @@ impl Gemm {
     #[doc(hidden)]
     #[inline]
     pub fn factor_types(&self) -> [FactorType; 2] {
-        [self.a_type, self.b_type]
-            .map(|dtype| dtype.and_then(FactorType::half).unwrap_or(FactorType::Own))
+        let [a, b] = [self.a_type, self.b_type]
+            .map(|dtype| dtype.and_then(FactorType::half).unwrap_or(FactorType::Own));
+        [a, if self.b_format.is_some() { FactorType::Blocks } else { b }]
     }
 }
 
@@ -154,6 +158,7 @@ pub struct Options {
     pub indices: bool,
     pub activations: bool,
     pub adaptive: bool,
+    pub quantised: bool,
 }
 
 const _: () = assert!(size_of::<Options>() == Features::NAMES.len(), "a feature has no field");
@@ -161,8 +166,16 @@ const _: () = assert!(size_of::<Options>() == Features::NAMES.len(), "a feature 
 impl From<Options> for Features {
     #[inline]
     fn from(options: Options) -> Self {
-        let Options { batch, epilogue, packed, half_factors, indices, activations, adaptive } =
-            options;
+        let Options {
+            batch,
+            epilogue,
+            packed,
+            half_factors,
+            indices,
+            activations,
+            adaptive,
+            quantised,
+        } = options;
         Self::BATCH.when(batch)
             | Self::EPILOGUE.when(epilogue)
             | Self::PACKED.when(packed)
@@ -170,6 +183,7 @@ impl From<Options> for Features {
             | Self::INDICES.when(indices)
             | Self::ACTIVATIONS.when(activations)
             | Self::ADAPTIVE.when(adaptive)
+            | Self::QUANTISED.when(quantised)
     }
 }
 
@@ -213,6 +227,8 @@ ops!(
     pool_backward: PoolBackward(PoolBackward),
     convert: Convert(Convert),
     activate: Activate(Activate),
+    softmax: Softmax(Softmax),
+    norm: Norm(NormOp),
     conv: Conv(ConvForward),
     conv_backward_data: ConvBackwardData(ConvBackwardData),
     conv_backward_weights: ConvBackwardWeights(ConvBackwardWeights);
@@ -254,7 +270,7 @@ pub mod types {
 ///         f32,
 ///         Options {
 ///             batch: true, epilogue: true, packed: true, half_factors: true, indices: true,
-///             activations: true, adaptive: true,
+///             activations: true, adaptive: true, quantised: true,
 ///         },
 ///         |self, op| {
 ///             gemm | copy | scal | fill | axpy | dot | stats | pool => Err(Decline::Op),

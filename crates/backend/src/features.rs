@@ -13,7 +13,7 @@ pub struct Features(u32);
 impl Features {
     /// No option.
     pub const NONE: Self = Self(0);
-    /// A gemm, copy, scal, fill, axpy, stats or activate of more than one matrix.
+    /// A gemm, copy, scal, fill, axpy, stats, activate, softmax or norm of more than one matrix.
     pub const BATCH: Self = Self(1);
     /// A gemm or convolution with a bias or ReLU. Such a gemm is not lowered to scal, so it can have `k = 0`.
     pub const EPILOGUE: Self = Self(1 << 1);
@@ -27,8 +27,10 @@ impl Features {
     pub const ACTIVATIONS: Self = Self(1 << 5);
     /// Pooling whose windows are [adaptive](crate::PoolAxis::is_adaptive).
     pub const ADAPTIVE: Self = Self(1 << 6);
+    /// A gemm whose B is [quantised blocks](crate::Gemm::b_blocks), packed or not.
+    pub const QUANTISED: Self = Self(1 << 7);
 
-    pub(crate) const NAMES: [(Self, &str); 7] = [
+    pub(crate) const NAMES: [(Self, &str); 8] = [
         (Self::BATCH, "batches"),
         (Self::EPILOGUE, "a bias or ReLU epilogue"),
         (Self::PACKED, "a packed operand"),
@@ -36,6 +38,7 @@ impl Features {
         (Self::INDICES, "pooling indices"),
         (Self::ACTIVATIONS, "an epilogue with another activation than ReLU"),
         (Self::ADAPTIVE, "adaptive pooling"),
+        (Self::QUANTISED, "quantised weights"),
     ];
 
     /// Whether every option of `other` is in this set.

@@ -22,6 +22,7 @@
 //! The cargo feature `ndarray` converts the views of ndarray 0.17 to these, by `From` and `TryFrom`, without a copy.
 
 mod backend;
+mod blocks;
 mod call;
 mod element;
 mod error;
@@ -41,6 +42,7 @@ mod view;
 mod weights;
 
 pub use backend::{Backend, BackendInfo, Ops};
+pub use blocks::{BlockFormat, BlockLayout, PackedQuantised, Quantised};
 pub use call::{Binding, Call, Op, Outcome};
 pub use element::{DType, Element, PoolIndex, Scalar, Value};
 pub use error::{Decline, Error, ErrorKind, Result};
@@ -48,16 +50,16 @@ pub use features::Features;
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use job::pieces::Spread;
-pub use job::{Args, ConvOptions, Factor, GemmOptions, IndicesMut, Job, Runner, Saved};
+pub use job::{Args, ConvOptions, Factor, GemmOptions, IndicesMut, Job, Mask, Norm, Runner, Saved};
 pub use layout::{
     ChannelOrder, Layout, MAX_AXES, MAX_RANK, MatLayout, MatOrder, TensorLayout, VecLayout,
 };
 pub use memory::{Allocation, Buffer, Memory, MemoryId, Storage, StorageMut, Uninit};
 pub use op::{
     Access, Activate, Activation, Axpy, BiasAxis, Conv, ConvBackwardData, ConvBackwardWeights,
-    ConvForward, ConvGeometry, Convert, CopyOp, Dot, Fill, Gemm, Operand, Operation, Pool,
-    PoolAxis, PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, StatsOp, Taps,
-    TensorCopy, TensorGemm,
+    ConvForward, ConvGeometry, Convert, CopyOp, Dot, Fill, Gemm, NormOp, Operand, Operation, Pool,
+    PoolAxis, PoolBackward, PoolForward, PoolGeometry, PoolKind, Rounding, Scal, Softmax, StatsOp,
+    Taps, TensorCopy, TensorGemm,
 };
 pub use packed::Packed;
 pub use plan::{Kernel, Plan, Planned, Speed};

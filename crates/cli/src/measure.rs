@@ -150,6 +150,8 @@ impl Bound {
             | Op::Fill(_)
             | Op::Axpy(_)
             | Op::Activate(_)
+            | Op::Softmax(_)
+            | Op::Norm(_)
             | Op::Dot(_)
             | Op::Stats(_)
             | Op::Pool(_)

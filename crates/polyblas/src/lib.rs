@@ -1,4 +1,4 @@
-//! One safe API for gemm, convolution, pooling and activations, on CUDA, MKL, oneDNN and pure-Rust backends.
+//! One safe API for gemm, convolution, pooling, softmax, norms and activations, on CUDA, MKL, oneDNN and pure-Rust backends.
 //!
 //! ```
 //! use polyblas::{Engine, MatMut, MatRef};
@@ -46,11 +46,11 @@ pub use observe::{Guard, NonFinite, Origin, Trace};
 pub use polyblas_backend as backend;
 #[doc(inline)]
 pub use polyblas_backend::{
-    Activation, Buffer, Call, ChannelOrder, Conv, ConvOptions, DType, Decline, Element, Error,
-    ErrorKind, Factor, FiniteStats, GemmOptions, Layout, MatLayout, MatMut, MatRef, Packed,
-    PackedWeights, Pool, PoolIndex, PoolKind, Result, Rounding, Saved, Scalar, Stats, Storage,
-    StorageMut, TensorLayout, TensorMut, TensorRef, Uninit, Value, VecLayout, VecMut, VecRef, View,
-    ViewMut, Weights,
+    Activation, BlockFormat, Buffer, Call, ChannelOrder, Conv, ConvOptions, DType, Decline,
+    Element, Error, ErrorKind, Factor, FiniteStats, GemmOptions, Layout, Mask, MatLayout, MatMut,
+    MatRef, Norm, Packed, PackedQuantised, PackedWeights, Pool, PoolIndex, PoolKind, Quantised,
+    Result, Rounding, Saved, Scalar, Stats, Storage, StorageMut, TensorLayout, TensorMut,
+    TensorRef, Uninit, Value, VecLayout, VecMut, VecRef, View, ViewMut, Weights,
 };
 pub use polyblas_backend::{bf16, f16};
 #[cfg(feature = "cuda")]

@@ -1,9 +1,9 @@
 //! The ops, as methods of the engine.
 
 use polyblas_backend::{
-    Activation, Backend, Conv, ConvOptions, Element, Factor, GemmOptions, Job, MatMut, MatRef,
-    Memory, MemoryId, Packed, PackedWeights, Pool, PoolIndex, Result, Runner, Saved, Stats,
-    TensorMut, TensorRef, VecRef, Weights,
+    Activation, Backend, Conv, ConvOptions, Element, Factor, GemmOptions, Job, Mask, MatMut,
+    MatRef, Memory, MemoryId, Norm, Packed, PackedQuantised, PackedWeights, Pool, PoolIndex,
+    Quantised, Result, Runner, Saved, Stats, TensorMut, TensorRef, VecRef, Weights,
 };
 
 use crate::Engine;
@@ -26,7 +26,7 @@ impl Engine {
         self.run_quickly(Job::gemm(alpha, a.into(), b.into(), beta, c, GemmOptions::new())?)
     }
 
-    /// A [`gemm`](Self::gemm) with a bias, an activation or TF32.
+    /// A [`gemm`](Self::gemm) with a bias, an activation or a lower precision.
     pub fn gemm_with<'a, T: Element>(
         &self,
         alpha: T::Scalar,
@@ -56,6 +56,11 @@ impl Engine {
     /// Rearranges a copy of `b`, in the same memory, for use as the B of many products.
     pub fn pack<T: Element>(&self, b: MatRef<'_, T>) -> Result<Packed<T>> {
         Packed::new(b, self.memory_of(b.memory()), self)
+    }
+
+    /// Rearranges a copy of quantised weights, in the same memory, for use as the B of many products.
+    pub fn pack_quantised(&self, weights: Quantised<'_>) -> Result<PackedQuantised> {
+        PackedQuantised::new(weights, self.memory_of(weights.memory()))
     }
 
     fn memory_of(&self, id: Option<MemoryId>) -> Option<&dyn Memory> {
@@ -126,6 +131,46 @@ impl Engine {
         y: impl Into<MatMut<'a, T>>,
     ) -> Result<()> {
         self.run(&mut Job::activate_in_place(activation, y.into())?)
+    }
+
+    /// `y = softmax(scale·x + mask)` along each row. A row with nothing unmasked gives zeros.
+    pub fn softmax<'a, T: Element>(
+        &self,
+        scale: T::Scalar,
+        mask: Mask<'a, T>,
+        x: impl Into<MatRef<'a, T>>,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::softmax(scale, mask, Some(x.into()), y.into())?)
+    }
+
+    /// `y = softmax(scale·y + mask)` along each row.
+    pub fn softmax_in_place<'a, T: Element>(
+        &self,
+        scale: T::Scalar,
+        mask: Mask<'a, T>,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::softmax(scale, mask, None, y.into())?)
+    }
+
+    /// A layer norm or an RMS norm of each row of `x`.
+    pub fn norm<'a, T: Element>(
+        &self,
+        norm: Norm<'a, T>,
+        x: impl Into<MatRef<'a, T>>,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::norm(norm, Some(x.into()), y.into())?)
+    }
+
+    /// A [`norm`](Self::norm) of each row of `y`.
+    pub fn norm_in_place<'a, T: Element>(
+        &self,
+        norm: Norm<'a, T>,
+        y: impl Into<MatMut<'a, T>>,
+    ) -> Result<()> {
+        self.run(&mut Job::norm(norm, None, y.into())?)
     }
 
     /// The inner product of two vectors. It waits for the device.

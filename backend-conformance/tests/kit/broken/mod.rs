@@ -6,6 +6,8 @@ mod conv;
 mod gemm;
 mod level1;
 mod pool;
+mod quantised;
+mod rows;
 mod tensors;
 
 use polyblas_backend::*;
@@ -15,7 +17,13 @@ use crate::flawed::{Flawed, Run, each, right};
 use crate::{REFERENCE, call};
 
 fn f32_cases_of<O: Operation>(level: Level) -> Suite<'static> {
-    Suite::new().level(level).only(|call| call.op().name() == O::NAME && call.dtype() == DType::F32)
+    Suite::new().level(level).only(|call| {
+        call.op().name() == O::NAME && call.dtype() == DType::F32 && !is_quantised(call)
+    })
+}
+
+fn is_quantised(call: &Call) -> bool {
+    matches!(call.op(), Op::Gemm(op) if op.b_blocks().is_some())
 }
 
 /// Whether `call` has no other activation than ReLU.

@@ -125,8 +125,8 @@ impl Layer {
     pub fn part(&self, most_channels: usize) -> Point {
         let (mut part, copies_x) = (self.terms(), self.copies_x());
         part[P] = part[P].min(16);
-        for axis in D..=W {
-            if copies_x && axis < W && self.axis(axis).windows.dilation > MOST_COPIED_DILATION {
+        for axis in [D, H] {
+            if copies_x && self.axis(axis).windows.dilation > MOST_COPIED_DILATION {
                 part[axis] = 1;
             }
         }

@@ -7,12 +7,12 @@ pub(super) type Loop = (usize, [isize; 2]);
 
 /// Writes the entries of four nested loops, the outermost first, to the start of `table`.
 #[inline]
-pub(super) fn tabulate<'a, T>(
-    table: &'a mut [T],
+pub(super) fn tabulate<T>(
+    table: &mut [T],
     first: [isize; 2],
     loops: [Loop; 4],
     entry: impl Fn(isize, isize) -> T,
-) -> &'a [T] {
+) -> &[T] {
     let advanced = |[a, b]: [isize; 2], (_, [to_a, to_b]): Loop, steps: usize| {
         [
             a.wrapping_add(to_a.wrapping_mul(steps as isize)),

@@ -54,6 +54,6 @@ pub(super) unsafe fn run(
             Matrix::new(bias.origin, column).broadcast(width, pixels)
         });
         let epilogue = gemm::Epilogue { alpha: 1.0, beta, bias, activation };
-        batch.multiply(None, [w.origin, x.origin, y.origin], epilogue, record, workers)
+        batch.multiply([w.origin, x.origin, y.origin], epilogue, record, workers)
     }
 }

@@ -170,8 +170,8 @@ pub(super) unsafe fn sum(
                 channels.clone(),
                 zeros.origin,
             );
-            for point in 0..points {
-                square.from[point] = found[point];
+            for (point, &from) in found[..points].iter().enumerate() {
+                square.from[point] = from;
                 square.to[point] = inputs.block(
                     (point * inputs_apart + index * input_pitch) as isize,
                     &[],

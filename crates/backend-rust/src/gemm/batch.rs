@@ -5,10 +5,11 @@ use polyblas_backend::{
     Args, BiasAxis, Element, Gemm, MatLayout, MatRef, Result, Scalar, bf16, f16,
 };
 
+use super::blocks::Blocks;
 use super::kernels::{KernelRecord, Small};
 use super::matrix::{Layout, Matrix, MatrixMut, size};
 use super::panels::{Panels, Source};
-use super::plan::{Plan, SMALL, Shape};
+use super::plan::{Form, Plan, SMALL, Shape};
 use super::product::{Epilogue, Output, Product};
 use super::small::{first_small, is_small};
 use super::threads::Threads;
@@ -29,18 +30,24 @@ pub(crate) struct Batch {
 impl Batch {
     /// So many products of A, B and C, which are `strides` apart.
     pub fn new([a, b, c]: [Layout; 3], count: usize, strides: [isize; 3]) -> Self {
-        Self { shape: Shape { a, b, c, b_is_packed: false }, count, strides, is_small: false }
+        Self { shape: Shape { a, b, c, b_form: Form::Strided }, count, strides, is_small: false }
     }
 
     /// Products that share B, and whose rows follow each other evenly, are one product with more rows.
     pub fn of<T: Element>(op: &Gemm) -> Self {
         let [a_float, b_float] = op.factor_types().map(|factor| match factor {
-            FactorType::Own => T::FLOAT,
+            FactorType::Own | FactorType::Blocks => T::FLOAT,
             FactorType::F16 => Float::F16,
             FactorType::Bf16 => Float::Bf16,
         });
-        let (m, n, k, b_is_packed) = (op.m(), op.n(), op.k(), op.b_is_packed());
-        let b_stride = if b_is_packed { 0 } else { op.b().batch_stride() };
+        let (m, n, k) = (op.m(), op.n(), op.k());
+        let (b_form, b_stride) = match op.b_blocks() {
+            Some(blocks) => {
+                (Form::Quantised { format: blocks.format(), allows_int8: op.allows_int8() }, 0)
+            }
+            None if op.b_is_packed() => (Form::Packed, 0),
+            None => (Form::Strided, op.b().batch_stride()),
+        };
         let joined_stride = |layout: &MatLayout| match m {
             1 => Some(layout.batch_stride()),
             _ => (layout.row_stride().checked_mul(m as isize) == Some(layout.batch_stride()))
@@ -57,7 +64,7 @@ impl Batch {
             a: Layout::new([m, k], [a_stride, op.a().col_stride()], a_float),
             b: Layout::new([k, n], [op.b().row_stride(), op.b().col_stride()], b_float),
             c: Layout::new([m, n], [c_stride, op.c().col_stride()], T::FLOAT),
-            b_is_packed,
+            b_form,
         };
         let strides = [op.a().batch_stride(), b_stride, op.c().batch_stride()];
         Self { shape, count, strides, is_small: count == op.batch() && is_small::<T>(op) }
@@ -112,32 +119,40 @@ impl Batch {
     }
 
     /// # Safety
-    /// `starts` must be the addresses of its A, B and C, borrowed for the call. If B is packed, `panels` must be its layout.
+    /// `starts` must be the addresses of its A, B and C, which are strided, borrowed for the call.
     pub unsafe fn multiply(
         &self,
-        panels: Option<&MatLayout>,
+        starts: [*mut u8; 3],
+        epilogue: Epilogue<'_>,
+        record: &KernelRecord,
+        workers: &Workers,
+    ) -> Result<()> {
+        // SAFETY: a strided B needs only its address.
+        unsafe { self.multiply_by(None, starts, epilogue, record, workers) }
+    }
+
+    /// # Safety
+    /// `starts` must be the addresses of its A, B and C, borrowed for the call. That of B counts only if it is strided:
+    /// any other is `shared_b`.
+    pub(super) unsafe fn multiply_by(
+        &self,
+        shared_b: Option<Source<'_>>,
         starts: [*mut u8; 3],
         epilogue: Epilogue<'_>,
         record: &KernelRecord,
         workers: &Workers,
     ) -> Result<()> {
         let (Shape { a, b, c, .. }, plan) = (self.shape, Plan::new(&self.shape, record));
-        let call = Shared((starts, epilogue));
+        let call = Shared((starts, shared_b, epilogue));
         self.share(workers, &|index, count| {
-            let (starts, epilogue) = *call.get();
+            let (starts, shared_b, epilogue) = *call.get();
             let start = |operand: usize, float| {
                 let offset = self.strides[operand] * index as isize;
                 starts[operand].wrapping_offset(offset.wrapping_mul(size(float) as isize))
             };
             // SAFETY: these are the matrices of one product. Inputs are only read, and no other task has its C.
             let product = unsafe {
-                let b = match panels {
-                    Some(panels) => {
-                        let first = Matrix::new(starts[1], Layout { cols: panels.cols(), ..b });
-                        Source::Packed(Panels::new(first, b.cols, panels.batch_stride()))
-                    }
-                    None => Source::Strided(Matrix::new(start(1, b.float), b)),
-                };
+                let b = shared_b.unwrap_or(Source::Strided(Matrix::new(start(1, b.float), b)));
                 let output = Output { c: MatrixMut::new(start(2, c.float), c), epilogue };
                 Product { a: Matrix::new(start(0, a.float), a), b, output }
             };
@@ -175,12 +190,21 @@ pub(super) unsafe fn multiply<T: Element>(
                 FactorType::Own => start(args.$view::<T>()),
                 FactorType::F16 => start(args.$view::<f16>()),
                 FactorType::Bf16 => start(args.$view::<bf16>()),
+                FactorType::Blocks => Ok(std::ptr::null_mut()),
             }?
         };
     }
     let [a_type, b_type] = op.factor_types();
     let a = factor!(a_type, a_as);
     let b = if op.b_is_packed() { factor!(b_type, panels) } else { factor!(b_type, b_as) };
+    let shared_b = match op.b_blocks() {
+        Some(layout) => Some(Source::Quantised(Blocks::new(args.blocks()?.host_slice()?, layout))),
+        // SAFETY: they are the panels of the view, which `args` borrows.
+        None => op.b_is_packed().then(|| unsafe {
+            let first = Matrix::new(b, Layout { cols: op.b().cols(), ..batch.shape.b });
+            Source::Packed(Panels::new(first, op.n(), op.b().batch_stride()))
+        }),
+    };
     let Layout { rows, cols, .. } = batch.shape.c;
     let bias = args.bias().map(|(axis, bias)| {
         let (start, vector) = (bias.host()?.as_ptr().cast(), bias.layout());
@@ -200,7 +224,5 @@ pub(super) unsafe fn multiply<T: Element>(
     };
     let c = args.c().host()?.as_mut_ptr().cast();
     // SAFETY: they are the addresses of the views, which `args` borrows.
-    unsafe {
-        batch.multiply(op.b_is_packed().then(|| op.b()), [a, b, c], epilogue, record, workers)
-    }
+    unsafe { batch.multiply_by(shared_b, [a, b, c], epilogue, record, workers) }
 }

@@ -2,11 +2,13 @@
 //!
 //! From the outside in: `batch` turns a call into products, unless `small` takes it straight to a kernel. `plan` chooses
 //! how to compute one. `threads` cuts it into tasks, and `staging` sums in scratch what cannot be summed in C. The
-//! drivers, `blocked` and `thin`, take blocks of B from a source in `panels`, and call `kernels` through their record.
+//! drivers, `blocked`, `thin` and `int8`, take blocks of B from a source in `panels`, and call `kernels` through their record.
 //! The drivers are safe code on the types of `matrix`, and are compiled once for all types and instruction sets.
 
 mod batch;
 mod blocked;
+mod blocks;
+mod int8;
 mod kernels;
 mod matrix;
 mod panels;

@@ -2,10 +2,15 @@
 
 use std::ops::{Deref, Range};
 
+use polyblas_backend::BlockFormat;
 use polyblas_backend::exhaustive::Float;
 
-use super::kernels::{KernelRecord, Lookahead, RawPanels};
+use super::blocks::Blocks;
+use super::kernels::{GROUP, KernelRecord, Lookahead, PANEL, RawPanels};
 use super::matrix::{Buffer, Layout, Matrix, MatrixMut, assert_within, size};
+
+/// The most steps of k of quantised weights that are packed at a time: a multiple of every block.
+pub(super) const WIDENED_STEPS: usize = 256;
 
 /// A width that every matrix fits in.
 const ONE_PANEL: usize = 1 << (usize::BITS - 1);
@@ -140,6 +145,7 @@ pub(super) enum Source<'a> {
     Strided(Matrix<'a>),
     /// Packed by the caller.
     Packed(Panels<'a>),
+    Quantised(Blocks<'a>),
 }
 
 impl<'a> Source<'a> {
@@ -149,6 +155,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Strided(matrix) => **matrix,
             Self::Packed(panels) => Layout { cols: panels.cols, ..*panels.first },
+            Self::Quantised(blocks) => Layout::new([blocks.rows, blocks.cols], [0, 1], Float::F32),
         }
     }
 
@@ -158,6 +165,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Strided(matrix) => Self::Strided(matrix.block(rows, cols)),
             Self::Packed(panels) => Self::Packed(panels.block(rows, cols)),
+            Self::Quantised(blocks) => Self::Quantised(blocks.block(rows, cols)),
         }
     }
 
@@ -167,6 +175,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Strided(_) => 1,
             Self::Packed(panels) => panels.width,
+            Self::Quantised(_) => PANEL,
         }
     }
 
@@ -174,7 +183,7 @@ impl<'a> Source<'a> {
     pub fn as_matrix(self) -> Option<Matrix<'a>> {
         match self {
             Self::Strided(matrix) => Some(matrix),
-            Self::Packed(_) => None,
+            Self::Packed(_) | Self::Quantised(_) => None,
         }
     }
 
@@ -184,24 +193,35 @@ impl<'a> Source<'a> {
         match self {
             Self::Strided(matrix) => matrix.has_dense_rows().then(|| Panels::whole(matrix)),
             Self::Packed(panels) => Some(panels),
+            Self::Quantised(_) => None,
         }
     }
 
     /// Copies it to `to`, in the form that the record's kernels multiply.
     pub fn pack(&self, to: PanelsMut<'_>, record: &KernelRecord) {
-        let run = match self {
-            Self::Strided(_) => to.width,
-            Self::Packed(panels) => to.width.min(panels.width),
+        let runs = |cols: Range<usize>, run: usize| {
+            cols.clone().step_by(run).map(move |start| start..start + run.min(cols.end - start))
         };
-        let mut start = 0;
-        while start < to.cols {
-            let cols = start..start + run.min(to.cols - start);
-            start = cols.end;
-            let from = match self {
-                Self::Strided(matrix) => matrix.block(0..matrix.rows, cols.clone()),
-                Self::Packed(panels) => panels.columns(cols.clone()),
-            };
-            record.pack(from, to.columns(cols));
+        match self {
+            Self::Strided(matrix) => runs(0..to.cols, to.width).for_each(|cols| {
+                record.pack(matrix.block(0..matrix.rows, cols.clone()), to.columns(cols))
+            }),
+            Self::Packed(panels) => runs(0..to.cols, to.width.min(panels.width))
+                .for_each(|cols| record.pack(panels.columns(cols.clone()), to.columns(cols))),
+            Self::Quantised(blocks) => {
+                let mut room = [0; PANEL * BlockFormat::Q8_0.block_bytes() * WIDENED_STEPS / GROUP];
+                for own in runs(0..to.cols, PANEL) {
+                    let panel = blocks.panel(own.start, &mut room);
+                    for cols in runs(own.clone(), to.width) {
+                        record.widen(
+                            blocks.format,
+                            panel,
+                            cols.start - own.start,
+                            to.columns(cols),
+                        );
+                    }
+                }
+            }
         }
     }
 
@@ -209,6 +229,7 @@ impl<'a> Source<'a> {
     pub fn lookahead(&self, calls: usize) -> Lookahead {
         match self {
             Self::Strided(matrix) => matrix.lookahead(calls),
+            Self::Quantised(blocks) => blocks.lookahead(calls),
             Self::Packed(Panels { first, cols, width, stride }) => {
                 let (size, count) = (size(first.float), cols.div_ceil(*width));
                 let run_bytes = first.rows * width * size;

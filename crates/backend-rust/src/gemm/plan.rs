@@ -3,10 +3,12 @@
 //! Whatever decides the order of a sum is decided here, from the layouts of the whole product and the instruction set.
 //! The drivers then compute any block of C to the same bits, however threads and caches cut it up.
 
+use polyblas_backend::BlockFormat;
 use polyblas_backend::exhaustive::Float;
 
 use super::kernels::KernelRecord;
 use super::matrix::{Layout, bytes, size};
+use super::panels::WIDENED_STEPS;
 use crate::caches::Caches;
 use crate::pieces::Pieces;
 use crate::spread::WORK_PER_THREAD;
@@ -29,7 +31,15 @@ pub(super) struct Shape {
     pub a: Layout,
     pub b: Layout,
     pub c: Layout,
-    pub b_is_packed: bool,
+    pub b_form: Form,
+}
+
+/// How B is stored.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    Strided,
+    Packed,
+    Quantised { format: BlockFormat, allows_int8: bool },
 }
 
 impl Shape {
@@ -69,6 +79,8 @@ pub(super) enum Method {
     TilesInPlace,
     /// Tiles over blocks of B, each packed just before its use.
     PackingTiles,
+    /// Tiles on integers, over quantised weights and a rounded A.
+    Int8Tiles,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,8 +101,17 @@ pub(super) struct Plan {
 impl Plan {
     /// The plan that is estimated to take the fewest cycles.
     pub fn new(shape: &Shape, record: &KernelRecord) -> Self {
-        if shape.b_is_packed {
-            return Self::for_packed(shape, record);
+        match shape.b_form {
+            Form::Strided => {}
+            Form::Packed => return Self::for_packed(shape, record),
+            Form::Quantised { format, allows_int8 } => {
+                let is_int8 = allows_int8 && record.int8(format).is_some();
+                let method = if is_int8 { Method::Int8Tiles } else { Method::PackingTiles };
+                return Self {
+                    packs_a: !shape.a.has_dense_rows(),
+                    ..Self::of(method, WIDENED_STEPS)
+                };
+            }
         }
         let (mut best, mut fewest) =
             (Self { packs_a: true, ..Self::of(Method::PackingTiles, record.kc) }, f32::INFINITY);
@@ -277,6 +298,7 @@ impl Plan {
             Method::CachedTiles => qualified!("cached tiles"),
             Method::TilesInPlace => qualified!("tiles in place"),
             Method::PackingTiles => qualified!("packing tiles"),
+            Method::Int8Tiles => "int8 tiles",
         }
     }
 }

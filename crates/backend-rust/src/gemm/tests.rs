@@ -20,7 +20,8 @@ use crate::{Isa, RustBackend};
 const THREADS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
 
 /// The methods of a record of the scalar type.
-fn methods(isa: Isa) -> impl Iterator<Item = Method> {
+fn methods(isa: Isa, dtype: DType) -> impl Iterator<Item = Method> {
+    let has_int8 = dtype == DType::F32 && isa != Isa::Portable;
     let has_interleaved = matches!(isa, Isa::Avx512 | Isa::Avx2);
     let has_cached = matches!(isa, Isa::Avx512 | Isa::Neon);
     std::iter::successors(Some(Method::Axpys), move |method| match method {
@@ -30,7 +31,8 @@ fn methods(isa: Isa) -> impl Iterator<Item = Method> {
         Method::StreamedTiles if has_cached => Some(Method::CachedTiles),
         Method::StreamedTiles | Method::CachedTiles => Some(Method::TilesInPlace),
         Method::TilesInPlace => Some(Method::PackingTiles),
-        Method::PackingTiles => None,
+        Method::PackingTiles if has_int8 => Some(Method::Int8Tiles),
+        Method::PackingTiles | Method::Int8Tiles => None,
     })
 }
 
@@ -53,7 +55,7 @@ fn the_kit_reaches_every_kernel() {
         let backend = RustBackend::with_isa(isa, THREADS).unwrap();
         for dtype in [DType::F32, DType::F64] {
             let names = reached(&backend, dtype);
-            let methods = methods(isa);
+            let methods = methods(isa, dtype);
             let expected = methods.map(|method| Plan::name_of(method, false, false));
             for name in expected.chain([SMALL, Plan::name_of(Method::Dots, false, true)]) {
                 assert!(names.contains(name), "{isa}, {dtype}: {name} is not among {names:?}");

@@ -70,7 +70,8 @@ pub(super) fn dots(product: &Product<'_>, plan: &Plan, record: &KernelRecord) ->
         | Method::StreamedTiles
         | Method::CachedTiles
         | Method::TilesInPlace
-        | Method::PackingTiles => None,
+        | Method::PackingTiles
+        | Method::Int8Tiles => None,
     };
     let groups = Pieces::at_most(m, interleaved.unwrap_or(record.dot_rows(float)), 1);
     // A copy has aligned rows that do not share cache sets.

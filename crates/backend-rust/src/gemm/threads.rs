@@ -8,7 +8,7 @@ use super::partition::Partition;
 use super::plan::{Method, Plan};
 use super::product::{Epilogue, Output, Product};
 use super::staging::{is_direct, staged};
-use super::{blocked, thin};
+use super::{blocked, int8, thin};
 use crate::pieces::Pieces;
 use crate::workers::{Shared, Workers};
 
@@ -88,6 +88,7 @@ fn drive(product: &Product<'_>, plan: &Plan, record: &KernelRecord) -> Result<()
         Method::Axpys => thin::axpys(product, plan, record),
         Method::StreamedTiles => thin::stream(product, plan, record),
         Method::CachedTiles => thin::cached(product, record),
+        Method::Int8Tiles => int8::multiply(product, record),
         Method::TilesInPlace | Method::PackingTiles => blocked::blocked(product, plan, record),
     }
 }

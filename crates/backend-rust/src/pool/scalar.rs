@@ -51,6 +51,6 @@ fn lowest(dtype: DType) -> f64 {
         DType::Bf16 => bf16::LOWEST.to_f64(),
         DType::F32 => f32::LOWEST.into(),
         DType::F64 => f64::LOWEST,
-        DType::I32 | DType::I64 => unreachable!("a max is a float"),
+        DType::I32 | DType::I64 | DType::U8 => unreachable!("a max is a float"),
     }
 }

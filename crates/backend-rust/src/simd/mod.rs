@@ -17,6 +17,7 @@ pub(crate) mod lanes;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
+pub(crate) mod words;
 
 use polyblas_backend::exhaustive::Float;
 use polyblas_backend::{Element, Scalar, bf16, f16};

@@ -12,6 +12,7 @@ const MARGIN: usize = 128;
 #[inline]
 pub(crate) const fn size_of_type(dtype: DType) -> usize {
     match dtype {
+        DType::U8 => 1,
         DType::F16 | DType::Bf16 => 2,
         DType::F32 | DType::I32 => 4,
         DType::F64 | DType::I64 => 8,
@@ -157,6 +158,7 @@ impl Tensor {
                 DType::F64 => *from.cast(),
                 DType::I32 => (*from.cast::<i32>()).into(),
                 DType::I64 => *from.cast::<i64>() as f64,
+                DType::U8 => (*from).into(),
             }
         }
     }
@@ -191,6 +193,7 @@ impl Tensor {
                 DType::F64 => fill(to, len, value),
                 DType::I32 => fill(to, len, value as i32),
                 DType::I64 => fill(to, len, value as i64),
+                DType::U8 => fill(to, len, value as u8),
             }
         }
     }

@@ -28,9 +28,26 @@ impl<T: Element> Elements for Vec<T> {
     }
 }
 
+struct Blocks(Vec<u8>);
+
+impl Elements for Blocks {
+    fn bind(&mut self, offset: usize) -> Binding<'_> {
+        Binding::output(&mut self.0, offset)
+    }
+
+    fn values(&self) -> Vec<f64> {
+        self.0.iter().map(|&byte| byte.into()).collect()
+    }
+}
+
 fn elements(operand: &Operand, data: Data, shift: usize, rng: &mut Rng) -> Box<dyn Elements> {
     fn typed<T: Element>(values: impl Iterator<Item = f64>) -> Box<dyn Elements> {
         Box::new(values.map(|value| T::narrow(Scalar::from_f64(value))).collect::<Vec<T>>())
+    }
+    if operand.dtype == DType::U8 {
+        // Any two of these bytes are a finite scale.
+        let bytes = std::iter::repeat_with(|| rng.u8(..0x40)).take(operand.layout.span());
+        return Box::new(Blocks(std::iter::repeat_n(0, shift).chain(bytes).collect()));
     }
     let values = std::iter::repeat_with(|| match data {
         Data::SmallIntegers => rng.i8(-3..=3).into(),

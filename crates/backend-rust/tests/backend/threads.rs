@@ -7,7 +7,7 @@ use crate::backend;
 use crate::operands::{Data, run};
 
 /// Each is large enough to be shared, and takes another path.
-const CALLS: [&str; 30] = [
+const CALLS: [&str; 47] = [
     "gemm f32 m=100 n=70 k=90",
     "gemm f32 m=150 n=515 k=300 beta=0.3",
     "gemm f64 m=260 n=49 k=600 alpha=0.7",
@@ -30,6 +30,23 @@ const CALLS: [&str; 30] = [
     "gemm bf16 m=90 n=200 k=300 c=t beta=0.5",
     "tensor_gemm f32 m=8 n=8 k=16 batch=6x7x8 a_batch=0,128,0 b_batch=128,0,768 beta=1",
     "tensor_gemm f64 m=60 n=70 k=80 batch=2x2 a_batch=0,4800 b_batch=5600,0",
+    "gemm f32 m=1 n=1003 k=1056 b=packed b_type=q4_0 precision=int8",
+    "gemm f32 m=29 n=150 k=768 b_type=q6_k precision=int8 beta=1",
+    "gemm f32 m=29 n=150 k=768 b=packed b_type=q4_k activation=gelu",
+    "conv f32 shape=2x19x17x23 filters=37 kernel=3x3 pad=1x1 layout=nhwc w=packed activation=silu",
+    "conv f32 shape=1x19x27x33 filters=37 kernel=3x2 stride=2x1 bias=per_filter beta=1",
+    "conv f32 shape=2x40x17x23 filters=37 kernel=3x3 pad=1x1 w=packed precision=fast",
+    "conv f64 shape=2x70x17x23 filters=37 kernel=1x1",
+    "conv f32 shape=2x70x37x33 filters=70 groups=70 kernel=5x5 pad=2x2 layout=nhwc",
+    "conv_transpose bf16 shape=1x19x17x23 filters=21 kernel=4x4 stride=2x2",
+    "conv_backward_data f32 shape=2x19x17x23 filters=37 kernel=3x3 layout=nhwc",
+    "conv_backward_weights f32 shape=3x19x27x23 filters=37 kernel=3x3",
+    "conv_backward_weights f32 shape=3x70x27x23 filters=70 groups=70 kernel=3x3 layout=nhwc",
+    "pool f32 avg_exclude_pad shape=2x70x37x33 adaptive=5x7",
+    "activate f32 n=150001 activation=gelu",
+    "softmax f32 m=150 n=301 batch=2 scale=0.3 mask=causal",
+    "layer_norm f32 m=301 n=150 bias=per_column",
+    "rms_norm bf16 m=9 n=9001",
     "convert f16 n=150001 x_type=f64",
     "dot f32 n=200003",
     "dot f64 n=70001 incx=2 incy=-1",

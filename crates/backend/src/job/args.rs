@@ -8,8 +8,9 @@ use crate::error::invalid;
 use crate::weights::Purpose;
 use crate::{
     Activate, Axpy, BiasAxis, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert, CopyOp,
-    DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut, MatRef, Operation, Ops, PoolBackward,
-    PoolForward, Result, Saved, Scal, StatsOp, TensorMut, TensorRef, VecRef, View, ViewMut,
+    DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut, MatRef, NormOp, Operation, Ops,
+    PoolBackward, PoolForward, Result, Saved, Scal, Softmax, StatsOp, TensorMut, TensorRef,
+    VecLayout, VecRef, View, ViewMut,
 };
 
 /// The scalars and operands of one run of a kernel. Holding it is the right to write the outputs.
@@ -153,6 +154,13 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
         self.right_factor(true)
     }
 
+    /// The bytes of a [quantised](Gemm::b_blocks) B.
+    pub fn blocks(&self) -> Result<VecRef<'a, u8>> {
+        let blocks = self.op().b_blocks().ok_or_else(|| invalid!("gemm: B is not quantised"))?;
+        // SAFETY: operand 1 is B, whose rows of bytes are dense.
+        Ok(unsafe { self.input(1, VecLayout::of_slice(blocks.bytes())) })
+    }
+
     /// Anyone can ask a backend for a plan directly, past its [features](crate::Features). This check is what keeps
     /// one that knows nothing of panels from reading them as a k × n matrix.
     #[inline(always)]
@@ -162,7 +170,7 @@ impl<'a, T: Element> Args<'a, Gemm, T> {
                 "gemm: a kernel reads a packed B with `panels`, and any other with `b` or `b_as`"
             ));
         }
-        require_type::<U>("gemm: B", self.op().b_type.unwrap_or(T::DTYPE))?;
+        require_type::<U>("gemm: B", self.op().b_stored(T::DTYPE))?;
         // SAFETY: operand 1 is B, and has that type.
         Ok(unsafe { self.input(1, self.op().b) })
     }
@@ -266,17 +274,54 @@ impl<'a, T: Element> Args<'a, PoolBackward, T> {
     }
 }
 
+/// Defines the accessors of an op that may work in place.
+macro_rules! mapping {
+    () => {
+        /// The input, or `None` if the op works in place.
+        pub fn x(&self) -> Option<MatRef<'a, T>> {
+            // SAFETY: if there is an x, it is operand 0.
+            self.op().x().map(|&x| unsafe { self.input(0, x) })
+        }
+
+        /// The output, which in place is the input too.
+        pub fn y(&mut self) -> MatMut<'_, T> {
+            // SAFETY: y is the output, and has this index.
+            unsafe { self.output(self.y_index(), *self.op().y()) }
+        }
+
+        fn y_index(&self) -> usize {
+            self.op().x().is_some().into()
+        }
+    };
+}
+
 impl<'a, T: Element> Args<'a, Activate, T> {
-    /// The input, or `None` if the op works in place.
-    pub fn x(&self) -> Option<MatRef<'a, T>> {
-        // SAFETY: if there is an x, it is operand 0.
-        self.op().x().map(|&x| unsafe { self.input(0, x) })
+    mapping!();
+}
+
+impl<'a, T: Element> Args<'a, Softmax, T> {
+    mapping!();
+
+    /// The mask that is added, in the shape of y, if there is one.
+    pub fn mask(&self) -> Option<MatRef<'a, T>> {
+        // SAFETY: if there is a mask, it follows y.
+        self.op().mask().map(|&mask| unsafe { self.input(self.y_index() + 1, mask) })
+    }
+}
+
+impl<'a, T: Element> Args<'a, NormOp, T> {
+    mapping!();
+
+    /// The factor of each column.
+    pub fn gain(&self) -> VecRef<'a, T> {
+        // SAFETY: the gain follows y.
+        unsafe { self.input(self.y_index() + 1, *self.op().gain()) }
     }
 
-    /// The output, which in place is the input too.
-    pub fn y(&mut self) -> MatMut<'_, T> {
-        // SAFETY: y is the output, and follows x if there is one.
-        unsafe { self.output(self.op().x().is_some().into(), *self.op().y()) }
+    /// The bias of each column, if there is one.
+    pub fn bias(&self) -> Option<VecRef<'a, T>> {
+        // SAFETY: if there is a bias, it follows the gain.
+        self.op().bias().map(|&bias| unsafe { self.input(self.y_index() + 2, bias) })
     }
 }
 

@@ -10,19 +10,21 @@ use super::Job;
 use crate::error::invalid;
 use crate::memory::Place;
 use crate::{
-    Activate, Activation, Axpy, BiasAxis, CopyOp, DType, Dot, Element, Fill, Gemm, MatLayout,
-    MatMut, MatRef, Packed, Pool, PoolBackward, PoolForward, PoolIndex, Result, Scal, StatsOp,
-    TensorCopy, TensorGemm, TensorMut, TensorRef, Value, VecRef,
+    Activate, Activation, Axpy, BiasAxis, BlockFormat, BlockLayout, CopyOp, DType, Dot, Element,
+    Fill, Gemm, MatLayout, MatMut, MatRef, Packed, PackedQuantised, Pool, PoolBackward,
+    PoolForward, PoolIndex, Quantised, Result, Scal, StatsOp, TensorCopy, TensorGemm, TensorMut,
+    TensorRef, Value, VecLayout, VecRef,
 };
 
 /// A or B of a gemm on `T`. It is made, by `into`, from a [`MatRef`] or (for B) a `&`[`Packed`]. These hold `T`, or
-/// a half-precision type if `T` is `f32`.
+/// a half-precision type if `T` is `f32`. Then B can also be [`Quantised`] or a `&`[`PackedQuantised`].
 #[derive(Clone, Copy)]
 pub struct Factor<'a, T> {
     place: Place<'a>,
     layout: MatLayout,
     /// The type of the elements, unless it is `T`.
     half_type: Option<DType>,
+    format: Option<BlockFormat>,
     is_packed: bool,
     borrow: PhantomData<&'a T>,
 }
@@ -40,7 +42,7 @@ macro_rules! factors {
             #[inline]
             fn from(matrix: MatRef<'a, $stored>) -> Self {
                 let (place, layout) = (matrix.place, matrix.layout);
-                Self { place, layout, half_type: $half_type, is_packed: false, borrow: PhantomData }
+                Self { place, layout, half_type: $half_type, format: None, is_packed: false, borrow: PhantomData }
             }
         }
 
@@ -48,7 +50,7 @@ macro_rules! factors {
             #[inline]
             fn from(packed: &'a Packed<$stored>) -> Self {
                 let (place, layout) = (VecRef::<$stored>::new(&packed.panels).place, packed.shape);
-                Self { place, layout, half_type: $half_type, is_packed: true, borrow: PhantomData }
+                Self { place, layout, half_type: $half_type, format: None, is_packed: true, borrow: PhantomData }
             }
         }
     };
@@ -57,6 +59,28 @@ factors!([T: Element] T => T, None);
 factors!([] f16 => f32, Some(DType::F16));
 factors!([] bf16 => f32, Some(DType::Bf16));
 
+impl<'a> From<Quantised<'a>> for Factor<'a, f32> {
+    fn from(Quantised { bytes, layout }: Quantised<'a>) -> Self {
+        let BlockLayout { format, n, k, is_packed } = layout;
+        // The sizes have passed as those of a dense matrix, so the other arm is never taken.
+        let layout = MatLayout::new([k, n], [0, 0]).unwrap_or(VecLayout::of_slice(0).into());
+        Self {
+            place: bytes.place,
+            layout,
+            half_type: None,
+            format: Some(format),
+            is_packed,
+            borrow: PhantomData,
+        }
+    }
+}
+
+impl<'a> From<&'a PackedQuantised> for Factor<'a, f32> {
+    fn from(packed: &'a PackedQuantised) -> Self {
+        packed.view().into()
+    }
+}
+
 /// What a gemm does besides `C = alpha·A·B + beta·C`: it adds a bias, and then applies an activation.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
@@ -64,6 +88,7 @@ pub struct GemmOptions<'a, T> {
     bias: Option<(BiasAxis, VecRef<'a, T>)>,
     activation: Activation,
     tf32: bool,
+    int8: bool,
 }
 
 impl<'a, T: Element> GemmOptions<'a, T> {
@@ -96,6 +121,11 @@ impl<'a, T: Element> GemmOptions<'a, T> {
     /// Lets a backend round `f32` inputs to TF32, which keeps 10 bits of the fraction. Other types ignore it.
     pub fn allow_tf32(self) -> Self {
         Self { tf32: T::DTYPE == DType::F32, ..self }
+    }
+
+    /// Lets a backend round the rows of A to 8 bits, in blocks of 32, if B is [`Quantised`]. Any other B ignores it.
+    pub fn allow_int8(self) -> Self {
+        Self { int8: true, ..self }
     }
 }
 
@@ -155,7 +185,11 @@ impl<'a, T: Element> Job<'a, Gemm, T> {
         c: MatMut<'a, T>,
         options: GemmOptions<'a, T>,
     ) -> Result<Self> {
-        if a.is_packed {
+        if a.format.is_some() {
+            return Err(invalid!(
+                "gemm: only B can be quantised; transpose the product to make A its right factor"
+            ));
+        } else if a.is_packed {
             return Err(invalid!(
                 "gemm: only B can be packed; transpose the product to make A its right factor"
             ));
@@ -163,7 +197,9 @@ impl<'a, T: Element> Job<'a, Gemm, T> {
         let mut op = Gemm::new(a.layout, b.layout, c.layout)?;
         (op.a_type, op.b_type, op.tf32) = (a.half_type, b.half_type, options.tf32);
         op.activation = options.activation.checked("gemm")?;
-        if b.is_packed {
+        if let Some(format) = b.format {
+            op = Gemm { tf32: false, int8: options.int8, ..op.with_blocks(format, b.is_packed)? };
+        } else if b.is_packed {
             op = op.with_packed_b()?;
         }
         // SAFETY: the descriptor has the layouts and types of these views, in this order.

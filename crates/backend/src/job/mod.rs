@@ -8,6 +8,7 @@ mod build;
 mod conv;
 mod overwrite;
 pub(crate) mod pieces;
+mod rows;
 mod staging;
 
 use std::marker::PhantomData;
@@ -16,6 +17,7 @@ pub use args::{Args, IndicesMut};
 pub use build::{Factor, GemmOptions, Saved};
 pub use conv::ConvOptions;
 use num_traits::{One, Zero};
+pub use rows::{Mask, Norm};
 
 use crate::error::invalid;
 use crate::memory::Place;

@@ -3,7 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::mem::{Discriminant, discriminant};
 
-use super::{Access, Describe, Operand, ask_by, operation};
+use super::rows::{Mapping, mapping};
+use super::{Describe, Operand, ask_by, operation};
 use crate::error::invalid;
 use crate::{DType, Element, Features, Layout, MatLayout, Result};
 
@@ -79,8 +80,7 @@ impl Hash for Activation {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Activate {
     activation: Activation,
-    x: Option<MatLayout>,
-    y: MatLayout,
+    mapping: Mapping,
 }
 
 impl Activate {
@@ -90,17 +90,16 @@ impl Activate {
         x: impl Into<MatLayout>,
         y: impl Into<MatLayout>,
     ) -> Result<Self> {
-        let (x, y) = (x.into(), y.into());
-        if x.shape() != y.shape() {
-            let (x, y) = (x.dimensions(), y.dimensions());
-            return Err(invalid!("activate: shapes do not match: x is {x}, y is {y}"));
-        }
-        Ok(Self { x: Some(x), ..Self::in_place(activation, y)? })
+        let mapping = Mapping::new("activate", Some(x.into()), y.into())?;
+        Ok(Self { activation: activation.checked("activate")?, mapping })
     }
 
     /// `y = activation(y)`
     pub fn in_place(activation: Activation, y: impl Into<MatLayout>) -> Result<Self> {
-        Ok(Self { activation: activation.checked("activate")?, x: None, y: y.into() })
+        Ok(Self {
+            activation: activation.checked("activate")?,
+            mapping: Mapping { x: None, y: y.into() },
+        })
     }
 
     /// The function.
@@ -109,17 +108,7 @@ impl Activate {
         self.activation
     }
 
-    /// The layout of x, or `None` if the op works in place.
-    #[inline]
-    pub fn x(&self) -> Option<&MatLayout> {
-        self.x.as_ref()
-    }
-
-    /// The layout of y.
-    #[inline]
-    pub fn y(&self) -> &MatLayout {
-        &self.y
-    }
+    mapping!();
 }
 
 operation!(Activate, "activate", ());
@@ -129,20 +118,19 @@ impl Describe for Activate {
 
     #[inline]
     fn features(&self) -> Features {
-        Features::BATCH.when(self.y.batch() > 1)
+        Features::BATCH.when(self.y().batch() > 1)
     }
 
     fn each_operand(&self, dtype: DType, _: bool) -> impl Iterator<Item = Operand> {
-        let x = self.x.map(|x| Operand::new("x", dtype, x, Access::Read));
-        x.into_iter().chain([Operand::new("y", dtype, self.y, Access::of_output(x.is_some()))])
+        self.mapping.operands(dtype)
     }
 
     fn compacted(&self) -> Self {
-        Self { x: self.x.map(|x| x.compacted()), y: self.y.compacted(), ..*self }
+        Self { mapping: self.mapping.compacted(), ..*self }
     }
 
     #[inline]
     fn has_work(&self, _: bool) -> bool {
-        !self.y.is_empty()
+        !self.y().is_empty()
     }
 }

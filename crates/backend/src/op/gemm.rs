@@ -3,7 +3,10 @@
 use super::{Access, Describe, Lowering, Operand, ask_by, operation};
 use crate::error::invalid;
 use crate::packed::panels_layout;
-use crate::{Activation, DType, Element, Error, Features, Layout, MatLayout, Result, VecLayout};
+use crate::{
+    Activation, BlockFormat, BlockLayout, DType, Element, Error, Features, Layout, MatLayout,
+    Result, VecLayout,
+};
 
 /// Which index of C selects the bias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,9 +28,11 @@ pub struct Gemm {
     pub(crate) bias: Option<(BiasAxis, VecLayout)>,
     pub(crate) a_type: Option<DType>,
     pub(crate) b_type: Option<DType>,
+    pub(crate) b_format: Option<BlockFormat>,
     pub(crate) b_is_packed: bool,
     pub(crate) activation: Activation,
     pub(crate) tf32: bool,
+    pub(crate) int8: bool,
 }
 
 impl Gemm {
@@ -46,7 +51,19 @@ impl Gemm {
             (a, b) = (over_batch(a), over_batch(b));
         }
         let (bias, a_type, b_type, activation) = (None, None, None, Activation::Identity);
-        Ok(Self { a, b, c, bias, a_type, b_type, b_is_packed: false, activation, tf32: false })
+        Ok(Self {
+            a,
+            b,
+            c,
+            bias,
+            a_type,
+            b_type,
+            b_format: None,
+            b_is_packed: false,
+            activation,
+            tf32: false,
+            int8: false,
+        })
     }
 
     /// Adds a bias, which must have one value for each row or column of C.
@@ -83,6 +100,13 @@ impl Gemm {
         Ok(self)
     }
 
+    pub(crate) fn with_blocks(mut self, format: BlockFormat, is_packed: bool) -> Result<Self> {
+        let layout = BlockLayout::new(format, self.n(), self.k(), is_packed)
+            .map_err(|error| error.context("gemm"))?;
+        (self.b, self.b_format, self.b_is_packed) = (layout.as_bytes()?, Some(format), is_packed);
+        Ok(self)
+    }
+
     /// The number of products.
     #[inline]
     pub fn batch(&self) -> usize {
@@ -113,7 +137,7 @@ impl Gemm {
         &self.a
     }
 
-    /// The layout of B: `batch` × k × n, unless it [is packed](Self::b_is_packed).
+    /// The layout of B: `batch` × k × n, unless it [is packed](Self::b_is_packed) or [quantised](Self::b_blocks).
     #[inline]
     pub fn b(&self) -> &MatLayout {
         &self.b
@@ -164,10 +188,34 @@ impl Gemm {
     /// Whether B is one matrix, shared by the batch and cut into panels ([`Features::PACKED`]).
     ///
     /// [`b`](Self::b) is then the dense layout panels × k × w, and `B[p, j]` is its element `[j / w, p, j % w]`.
-    /// Columns of the last panel past n may be read, but may hold anything.
+    /// Columns of the last panel past n may be read, but may hold anything. Quantised weights have [panels of their own](BlockLayout).
     #[inline]
     pub fn b_is_packed(&self) -> bool {
         self.b_is_packed
+    }
+
+    /// Where the weights lie, if B is the transpose of quantised rows that the batch shares ([`Features::QUANTISED`]).
+    /// [`b`](Self::b) then describes their bytes, as n dense rows.
+    #[inline]
+    pub fn b_blocks(&self) -> Option<BlockLayout> {
+        self.b_format.map(|format| BlockLayout {
+            format,
+            n: self.n(),
+            k: self.k(),
+            is_packed: self.b_is_packed,
+        })
+    }
+
+    /// Whether the caller allows A to be rounded to 8 bits, beside quantised weights. A backend may ignore this.
+    #[inline]
+    pub fn allows_int8(&self) -> bool {
+        self.int8
+    }
+
+    /// What the operand B holds, in a product of `dtype`.
+    #[inline]
+    pub(crate) fn b_stored(&self, dtype: DType) -> DType {
+        if self.b_format.is_some() { DType::U8 } else { self.b_type.unwrap_or(dtype) }
     }
 
     /// The same product with k = 0.
@@ -203,7 +251,8 @@ impl Describe for Gemm {
         Features::BATCH.when(self.batch() > 1)
             | Features::EPILOGUE.when(self.bias.is_some())
             | self.activation.features()
-            | Features::PACKED.when(self.b_is_packed)
+            | Features::PACKED.when(self.b_is_packed && self.b_format.is_none())
+            | Features::QUANTISED.when(self.b_format.is_some())
             | Features::HALF_FACTORS.when(self.a_type.is_some() || self.b_type.is_some())
     }
 
@@ -211,7 +260,7 @@ impl Describe for Gemm {
         let c_access = Access::of_output(beta_is_zero);
         let operands = [
             Operand::new("a", self.a_type.unwrap_or(dtype), self.a, Access::Read),
-            Operand::new("b", self.b_type.unwrap_or(dtype), self.b, Access::Read),
+            Operand::new("b", self.b_stored(dtype), self.b, Access::Read),
             Operand::new("c", dtype, self.c, c_access),
         ];
         let bias = self.bias.map(|(_, bias)| Operand::new("bias", dtype, bias, Access::Read));

@@ -95,7 +95,7 @@ impl PoolAxis {
         if !(1..=MAX_EXTENT).contains(&output) {
             return Err(invalid!("the output size is {output}, but must be 1 to {MAX_EXTENT}"));
         }
-        let is_adaptive = input % output != 0;
+        let is_adaptive = !input.is_multiple_of(output);
         let kernel = input.min(input.div_ceil(output) + usize::from(is_adaptive));
         // Read as a plain axis, it still stays inside its operands.
         let stride = (input / output).max(1);

@@ -10,6 +10,7 @@ mod geometry;
 mod level1;
 mod pool;
 mod pooling;
+mod rows;
 mod tensor_gemm;
 
 use std::fmt::Debug;
@@ -25,6 +26,7 @@ pub use geometry::{PoolAxis, PoolGeometry, Taps};
 pub use level1::{Axpy, CopyOp, Dot, Fill, Scal, StatsOp};
 pub use pool::{Pool, PoolKind, Rounding};
 pub use pooling::{PoolBackward, PoolForward};
+pub use rows::{NormOp, Softmax};
 pub(crate) use sealed::{Describe, Lowering, Piece};
 pub use tensor_gemm::TensorGemm;
 
@@ -54,7 +56,7 @@ impl Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Operand {
-    /// `a`, `b`, `c`, `bias`, `x`, `w`, `y`, `dx`, `dw`, `dy` or `indices`.
+    /// `a`, `b`, `c`, `bias`, `x`, `w`, `y`, `dx`, `dw`, `dy`, `indices`, `mask` or `gain`.
     pub name: &'static str,
     /// The type of its elements.
     pub dtype: DType,

@@ -6,13 +6,15 @@ mod parse_windows;
 mod print;
 mod print_windows;
 
-use crate::{Activation, BiasAxis, ChannelOrder, DType, Layout, MatLayout, PoolKind, Rounding};
+use crate::{
+    Activation, BiasAxis, BlockFormat, ChannelOrder, DType, Layout, MatLayout, PoolKind, Rounding,
+};
 
 /// The words for the values of one type. The first word for a value is the one that is printed.
-struct Words<T: 'static>(&'static [(&'static str, T)]);
+pub(crate) struct Words<T: 'static>(&'static [(&'static str, T)]);
 
 impl<T: Copy + PartialEq> Words<T> {
-    fn word(&self, value: T) -> &'static str {
+    pub(crate) fn word(&self, value: T) -> &'static str {
         self.0.iter().find(|(_, known)| *known == value).map_or("?", |(word, _)| word)
     }
 
@@ -28,6 +30,15 @@ impl<T: Copy + PartialEq> Words<T> {
 const ELEMENT_TYPES: Words<DType> =
     Words(&[("f32", DType::F32), ("f64", DType::F64), ("f16", DType::F16), ("bf16", DType::Bf16)]);
 const INDEX_TYPES: Words<DType> = Words(&[("i32", DType::I32), ("i64", DType::I64)]);
+pub(crate) const BLOCK_FORMATS: Words<BlockFormat> = Words(&[
+    ("q8_0", BlockFormat::Q8_0),
+    ("q4_0", BlockFormat::Q4_0),
+    ("q4_k", BlockFormat::Q4K),
+    ("q6_k", BlockFormat::Q6K),
+]);
+const BLOCK_PRECISIONS: Words<bool> = Words(&[("full", false), ("int8", true)]);
+const BLOCK_FORMS: Words<bool> = Words(&[("t", false), ("packed", true)]);
+const NORM_BIASES: Words<()> = Words(&[("per_column", ())]);
 const BIAS_AXES: Words<BiasAxis> =
     Words(&[("per_row", BiasAxis::PerRow), ("per_column", BiasAxis::PerColumn)]);
 /// All but `clamp:LO:HI`.

@@ -5,13 +5,14 @@ use std::str::FromStr;
 use super::fields::{Fields, integer, integers, quoted, scalar};
 use super::parse_windows::{convolution, pooling};
 use super::{
-    ACTIVATIONS, BIAS_AXES, BOOLEANS, ELEMENT_TYPES, POOL_KINDS, PRECISIONS, default_batch_stride,
-    default_batch_strides,
+    ACTIVATIONS, BIAS_AXES, BLOCK_FORMATS, BLOCK_FORMS, BLOCK_PRECISIONS, BOOLEANS, ELEMENT_TYPES,
+    NORM_BIASES, POOL_KINDS, PRECISIONS, default_batch_stride, default_batch_strides,
 };
 use crate::error::invalid;
 use crate::{
     Activate, Activation, Axpy, BiasAxis, Call, Convert, CopyOp, DType, Dot, Error, Fill, Gemm,
-    MatLayout, Op, Result, Scal, StatsOp, TensorCopy, TensorGemm, TensorLayout, VecLayout,
+    MatLayout, NormOp, Op, Result, Scal, Softmax, StatsOp, TensorCopy, TensorGemm, TensorLayout,
+    VecLayout,
 };
 
 impl FromStr for Call {
@@ -51,6 +52,7 @@ fn call<'a>(name: &str, mut words: impl Iterator<Item = &'a str>) -> Result<Call
         ("conv" | "conv_transpose" | "conv_backward_data" | "conv_backward_weights", _) => {
             convolution(name, &mut fields)?
         }
+        ("softmax" | "layer_norm" | "rms_norm", _) => along_rows(name, dtype, &mut fields)?,
         ("dot", _) => {
             let len = fields.required("n", integer)?;
             Dot::new(vector("x", len, &mut fields)?, vector("y", len, &mut fields)?)?.into()
@@ -78,28 +80,41 @@ fn gemm(dtype: DType, fields: &mut Fields<'_>) -> Result<Gemm> {
     let [m, n, k] = sizes(fields)?;
     let batch = fields.optional("batch", integer)?.unwrap_or(1);
     let a = matrix("a", fields.optional("a", Ok)?, [batch, m, k], fields)?;
-    let b_form = fields.optional("b", Ok)?;
-    let b_is_packed = b_form == Some("packed");
-    let b = if b_is_packed {
+    let (b_form, b_type) = (fields.optional("b", Ok)?, fields.optional("b_type", Ok)?);
+    let (b_is_packed, format) =
+        (b_form == Some("packed"), b_type.and_then(|word| BLOCK_FORMATS.value(word)));
+    let b = if b_is_packed || format.is_some() {
         MatLayout::row_major(k, n)?
     } else {
         matrix("b", b_form, [batch, k, n], fields)?
     };
     let c = matrix("c", fields.optional("c", Ok)?, [batch, m, n], fields)?;
     let mut op = Gemm::new(a, b, c)?;
-    if b_is_packed {
+    let half_type = |word| match ELEMENT_TYPES.parse(word)? {
+        stored if stored == dtype => Ok(None),
+        stored if stored.size() == 2 => Ok(Some(stored)),
+        stored => Err(invalid!("a factor has the product's type, or f16 or bf16, not {stored}")),
+    };
+    op.a_type = fields.optional("a_type", half_type)?.flatten();
+    if let Some(format) = format {
+        let form = BLOCK_FORMS.parse(b_form.unwrap_or("t"));
+        op =
+            op.with_blocks(format, form.map_err(|error| error.context("b of quantised weights"))?)?;
+    } else if let Some(word) = b_type {
+        op.b_type = match ELEMENT_TYPES.value(word) {
+            Some(_) => half_type(word),
+            None => Err(invalid!(
+                "{} is not one of {}, {}",
+                quoted(word),
+                ELEMENT_TYPES.list(),
+                BLOCK_FORMATS.list()
+            )),
+        }
+        .map_err(|error| error.context("b_type"))?;
+    }
+    if b_is_packed && format.is_none() {
         op = op.with_packed_b()?;
     }
-    let mut half_type = |key| {
-        let stored = fields.optional(key, |word| match ELEMENT_TYPES.parse(word)? {
-            stored if stored == dtype || stored.size() == 2 => Ok(stored),
-            stored => {
-                Err(invalid!("a factor has the product's type, or f16 or bf16, not {stored}"))
-            }
-        });
-        stored.map(|stored| stored.filter(|&stored| stored != dtype))
-    };
-    (op.a_type, op.b_type) = (half_type("a_type")?, half_type("b_type")?);
     gemm_options(op, fields)
 }
 
@@ -140,7 +155,11 @@ fn gemm_options(mut op: Gemm, fields: &mut Fields<'_>) -> Result<Gemm> {
         )?;
     }
     op = op.with_activation(fields.optional("activation", activation)?.unwrap_or_default())?;
-    op.tf32 = fields.optional("precision", |word| PRECISIONS.parse(word))?.unwrap_or(false);
+    let (words, allows) = match op.b_format {
+        Some(_) => (BLOCK_PRECISIONS, &mut op.int8),
+        None => (PRECISIONS, &mut op.tf32),
+    };
+    *allows = fields.optional("precision", |word| words.parse(word))?.unwrap_or(false);
     Ok(op)
 }
 
@@ -186,6 +205,42 @@ fn elementwise(name: &str, fields: &mut Fields<'_>) -> Result<Op> {
         "fill" => Fill::new(x).into(),
         _ => StatsOp::new(x).into(),
     })
+}
+
+fn along_rows(name: &str, dtype: DType, fields: &mut Fields<'_>) -> Result<Op> {
+    let n = fields.required("n", integer)?;
+    let [m, batch] = ["m", "batch"].map(|key| fields.optional(key, integer));
+    let shape = [batch?.unwrap_or(1), m?.unwrap_or(1), n];
+    let is_in_place = fields.optional("in_place", |word| BOOLEANS.parse(word))? == Some(true);
+    let mut operand = |name| matrix(name, fields.optional(name, Ok)?, shape, fields);
+    let (x, y) = ((!is_in_place).then(|| operand("x")).transpose()?, operand("y")?);
+    if name == "softmax" {
+        let op = Softmax::new(
+            fields.optional("scale", |text| scalar(text, dtype))?.unwrap_or(1.0),
+            x,
+            y,
+        )?;
+        return Ok(match fields.optional("mask", Ok)? {
+            None | Some("none") => op,
+            Some("causal") => op.causal(),
+            Some(form) if !matches!(form, "n" | "t") && !form.contains(',') => {
+                return Err(invalid!(
+                    "mask: {} is not none, causal, n, t, or two strides such as 0,1",
+                    quoted(form)
+                ));
+            }
+            form => op.with_mask(matrix("mask", form, shape, fields)?)?,
+        }
+        .into());
+    }
+    let mut op = NormOp::new(name == NormOp::RMS_NAME, x, y, vector("gain", n, fields)?)?;
+    if let Some(eps) = fields.optional("eps", |text| scalar(text, DType::F64))? {
+        op = op.with_eps(eps)?;
+    }
+    if fields.optional("bias", |word| NORM_BIASES.parse(word))?.is_some() {
+        op = op.with_bias(vector("bias", n, fields)?)?;
+    }
+    Ok(op.into())
 }
 
 pub(super) fn vector(name: &str, len: usize, fields: &mut Fields<'_>) -> Result<VecLayout> {

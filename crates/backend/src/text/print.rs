@@ -6,7 +6,7 @@ use super::print_windows::{conv_options, convolution, pooling};
 use super::{ACTIVATIONS, BIAS_AXES, default_batch_stride, default_batch_strides};
 use crate::layout::Joined;
 use crate::{
-    Activation, Call, DType, Gemm, Layout, MatLayout, MatOrder, Op, TensorCopy, TensorGemm,
+    Activation, Call, DType, Gemm, Layout, MatLayout, MatOrder, NormOp, Op, TensorCopy, TensorGemm,
     TensorLayout, VecLayout,
 };
 
@@ -34,6 +34,26 @@ impl fmt::Display for Call {
                 matrices(f, op.y(), x.into_iter().chain([("y", op.y())]))?;
                 activation(f, op.activation())?;
                 f.write_str(if x.is_none() { " in_place=true" } else { "" })?;
+            }
+            Op::Softmax(op) => {
+                rows(f, op.x(), op.y())?;
+                scalar(f, self.dtype(), "scale", op.scale(), 1.0)?;
+                f.write_str(if op.is_causal() { " mask=causal" } else { "" })?;
+                if let Some(mask) = op.mask() {
+                    let is_plain =
+                        mask.is_empty() || mask.leading_dimension(MatOrder::RowMajor).is_some();
+                    f.write_str(if is_plain { " mask=n" } else { "" })?;
+                    matrix(f, "mask", mask)?;
+                }
+            }
+            Op::Norm(op) => {
+                rows(f, op.x(), op.y())?;
+                vector(f, "gain", op.gain())?;
+                if let Some(bias) = op.bias() {
+                    f.write_str(" bias=per_column")?;
+                    vector(f, "bias", bias)?;
+                }
+                scalar(f, DType::F64, "eps", op.eps(), NormOp::DEFAULT_EPS)?;
             }
             Op::Conv(op) => {
                 convolution(f, op.geometry(), false, op.w_is_packed(), &self.operands())?;
@@ -87,11 +107,16 @@ fn gemm(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
     write!(f, " m={} n={} k={}", op.m(), op.n(), op.k())?;
     batch(f, op.c())?;
     matrix(f, "a", op.a())?;
-    if op.b_is_packed() { f.write_str(" b=packed") } else { matrix(f, "b", op.b()) }?;
+    match (op.b_is_packed(), op.b_format) {
+        (true, _) => f.write_str(" b=packed"),
+        (false, Some(_)) => f.write_str(" b=t"),
+        (false, None) => matrix(f, "b", op.b()),
+    }?;
     matrix(f, "c", op.c())?;
     for (key, dtype) in [("a_type", op.a_type()), ("b_type", op.b_type())] {
         dtype.map_or(Ok(()), |dtype| write!(f, " {key}={dtype}"))?;
     }
+    op.b_format.map_or(Ok(()), |format| write!(f, " b_type={format}"))?;
     gemm_options(f, op)
 }
 
@@ -135,7 +160,18 @@ fn gemm_options(f: &mut Formatter<'_>, op: &Gemm) -> fmt::Result {
     if op.activation() != Activation::Identity {
         activation(f, op.activation())?;
     }
+    f.write_str(if op.allows_int8() { " precision=int8" } else { "" })?;
     f.write_str(if op.allows_tf32() { " precision=tf32" } else { "" })
+}
+
+fn rows(f: &mut Formatter<'_>, x: Option<&MatLayout>, y: &MatLayout) -> fmt::Result {
+    write!(f, " m={} n={}", y.rows(), y.cols())?;
+    batch(f, y)?;
+    match x {
+        Some(x) => matrix(f, "x", x),
+        None => f.write_str(" in_place=true"),
+    }?;
+    matrix(f, "y", y)
 }
 
 fn elementwise(f: &mut Formatter<'_>, x: &MatLayout, y: Option<&MatLayout>) -> fmt::Result {

@@ -1,7 +1,9 @@
 //! Views of tensors.
 
-use super::{MatRef, TensorMut, TensorRef};
-use crate::{ChannelOrder, Result, Storage, StorageMut, TensorLayout};
+use super::{MatMut, MatRef, TensorMut, TensorRef, VecRef};
+use crate::error::invalid;
+use crate::layout::Joined;
+use crate::{ChannelOrder, Error, MatLayout, Result, Storage, StorageMut, TensorLayout, VecLayout};
 
 impl<'a, T> TensorRef<'a, T> {
     /// The start of `data` as a dense tensor whose last axis is the innermost.
@@ -104,5 +106,57 @@ impl<'a, T> TensorMut<'a, T> {
     pub fn ncdhw(mut self) -> Self {
         self.layout = self.layout.ncdhw();
         self
+    }
+}
+
+/// The last three axes of a tensor, if any others have length 1.
+fn as_matrices(layout: &TensorLayout) -> Result<MatLayout> {
+    let (mut shape, mut strides) = ([1; 3], [0; 3]);
+    let mut axes = layout.shape().iter().zip(layout.strides()).rev();
+    for (axis, (&len, &stride)) in [2, 1, 0].into_iter().zip(&mut axes) {
+        (shape[axis], strides[axis]) = (len, stride);
+    }
+    match axes.all(|(&len, _)| len == 1) {
+        true => MatLayout::of_axes(shape, strides),
+        false => Err(invalid!(
+            "a tensor of {} has more axes than a batch of matrices",
+            Joined(layout.shape(), "x")
+        )),
+    }
+}
+
+/// A tensor of up to three axes as a row, a matrix or a batch of them.
+impl<'a, T> TryFrom<TensorRef<'a, T>> for MatRef<'a, T> {
+    type Error = Error;
+
+    fn try_from(tensor: TensorRef<'a, T>) -> Result<Self> {
+        // SAFETY: the layouts address the same elements.
+        as_matrices(&tensor.layout).map(|layout| unsafe { Self::at(tensor.place, layout) })
+    }
+}
+
+/// A tensor of up to three axes as a row, a matrix or a batch of them.
+impl<'a, T> TryFrom<TensorMut<'a, T>> for MatMut<'a, T> {
+    type Error = Error;
+
+    fn try_from(tensor: TensorMut<'a, T>) -> Result<Self> {
+        // SAFETY: the layouts address the same elements, and the tensor is given up.
+        as_matrices(&tensor.layout).map(|layout| unsafe { Self::at(tensor.place, layout) })
+    }
+}
+
+/// A tensor of one row as a vector.
+impl<'a, T> TryFrom<TensorRef<'a, T>> for VecRef<'a, T> {
+    type Error = Error;
+
+    fn try_from(tensor: TensorRef<'a, T>) -> Result<Self> {
+        let row =
+            as_matrices(&tensor.layout).ok().filter(|row| (row.batch(), row.rows()) == (1, 1));
+        let row = row.ok_or_else(|| {
+            invalid!("a tensor of {} is not a vector", Joined(tensor.layout.shape(), "x"))
+        })?;
+        // SAFETY: the layouts address the same elements.
+        VecLayout::new(row.cols(), row.col_stride())
+            .map(|layout| unsafe { Self::at(tensor.place, layout) })
     }
 }

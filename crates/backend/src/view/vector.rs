@@ -24,6 +24,20 @@ impl<'a, T> VecRef<'a, T> {
     }
 }
 
+impl<'a> VecRef<'a, u8> {
+    /// The bytes as a slice, which fails unless they are on the host and adjacent.
+    pub fn host_slice(self) -> Result<&'a [u8]> {
+        match (self.host()?.as_ptr(), self.layout.len()) {
+            (_, 0) => Ok(&[]),
+            (first, len) if self.layout.is_dense() => {
+                // SAFETY: a dense view is all the bytes from its first on.
+                Ok(unsafe { std::slice::from_raw_parts(first, len) })
+            }
+            _ => Err(crate::error::invalid!("the bytes are not adjacent")),
+        }
+    }
+}
+
 impl<'a, T> VecMut<'a, T> {
     /// All the elements of `data`.
     #[inline]

@@ -69,13 +69,88 @@ impl Lines {
         if self.maybe("bias", |lines| lines.word("per_row per_column")) {
             self.maybe("incbias", Self::stride);
         }
-        self.maybe("activation", |lines| lines.word("none relu"));
+        self.maybe("activation", Self::activation);
         if self.line.contains("f32") {
             self.maybe("a_type", |lines| lines.word("f16 bf16 f32"));
             self.maybe("b_type", |lines| lines.word("f16 bf16 f32"));
             self.maybe("precision", |lines| lines.word("full tf32"));
         }
         ["alpha", "beta"].into_iter().for_each(|key| self.scalar(key));
+    }
+
+    fn activation(&mut self) -> String {
+        self.word("none relu gelu gelu_tanh silu clamp:0:6 clamp:-inf:0.1 clamp:2:1")
+    }
+
+    fn quantised(&mut self) {
+        ["m", "n"].into_iter().for_each(|key| self.field(key, Self::size));
+        self.field("k", |lines| lines.word("0 32 100 256 768 4611686018427387904"));
+        self.field("b_type", |lines| lines.word("q8_0 q4_0 q4_k q6_k"));
+        self.maybe("b", |lines| lines.word("t packed"));
+        self.maybe("precision", |lines| lines.word("full int8"));
+        self.maybe("batch", Self::size);
+    }
+
+    fn along_rows(&mut self, op: &str) {
+        ["m", "n"].into_iter().for_each(|key| self.field(key, Self::size));
+        self.maybe("batch", Self::size);
+        if !self.maybe("in_place", |_| "true".into()) {
+            self.matrix("x");
+        }
+        self.matrix("y");
+        match op {
+            "activate" => self.field("activation", Self::activation),
+            "softmax" => {
+                self.scalar("scale");
+                self.maybe("mask", |lines| lines.word("none causal n t 0,1"));
+            }
+            _ => {
+                self.scalar("eps");
+                self.maybe("incgain", Self::stride);
+                self.maybe("bias", |_| "per_column".into());
+            }
+        }
+    }
+
+    fn convolution(&mut self, op: &str) {
+        let (rank, groups) = (self.rng.usize(1..=3), self.rng.usize(1..=2));
+        let positive = |lines: &mut Self| size(&mut lines.rng, 2, 20).wrapping_add(1).to_string();
+        let channels = move |lines: &mut Self| {
+            size(&mut lines.rng, 2, 20).wrapping_add(1).wrapping_mul(groups).to_string()
+        };
+        self.field("shape", |lines| {
+            [lines.size(), channels(lines), lines.list(rank, "x", positive)].join("x")
+        });
+        self.field("filters", channels);
+        self.field("groups", |_| groups.to_string());
+        self.field("kernel", |lines| lines.list(rank, "x", positive));
+        self.maybe("stride", |lines| lines.list(rank, "x", positive));
+        self.maybe("dilation", |lines| lines.list(rank, "x", positive));
+        if !self.maybe("pad", |lines| lines.word("same_upper same_lower")) && op != "conv_transpose"
+        {
+            self.field("pad", |lines| {
+                lines.list(rank, "x", |lines| lines.list(2, ":", Self::size))
+            });
+        }
+        self.maybe("layout", |lines| lines.word("nchw nhwc"));
+        if op != "conv_backward_weights" {
+            self.maybe("precision", |lines| lines.word("full fast"));
+            self.maybe("w", |lines| {
+                if lines.rng.bool() {
+                    "packed".into()
+                } else {
+                    lines.list(rank + 2, ",", Self::stride)
+                }
+            });
+        }
+        if op == "conv_transpose" {
+            self.maybe("output_pad", |lines| lines.list(rank, "x", |lines| lines.word("0 0 1")));
+        }
+        if !op.contains("backward") {
+            self.maybe("bias", |_| "per_filter".into());
+            self.maybe("activation", Self::activation);
+            self.scalar("beta");
+        }
     }
 
     fn tensor_gemm(&mut self) {
@@ -153,11 +228,17 @@ impl Lines {
     fn next(&mut self) -> String {
         let op = self.word(
             "gemm gemm gemm copy scal fill axpy dot stats pool pool pool_backward pool_backward \
-             convert convert tensor_copy tensor_gemm tensor_gemm",
+             convert convert tensor_copy tensor_gemm tensor_gemm activate activate softmax softmax layer_norm rms_norm \
+             conv conv_transpose conv_backward_data conv_backward_weights",
         );
         self.line = format!("{op} {}", self.word("f32 f32 f64 f16 bf16"));
         match op.as_str() {
+            "gemm" if self.line.ends_with("f32") && self.rng.u8(..3) == 0 => self.quantised(),
             "gemm" => self.gemm(),
+            "activate" | "softmax" | "layer_norm" | "rms_norm" => self.along_rows(&op),
+            "conv" | "conv_transpose" | "conv_backward_data" | "conv_backward_weights" => {
+                self.convolution(&op)
+            }
             "tensor_gemm" => self.tensor_gemm(),
             "tensor_copy" => self.tensor_copy(),
             "pool" | "pool_backward" => self.pooling(&op),
@@ -197,7 +278,7 @@ fn checked(line: &str) -> Option<Call> {
 #[test]
 fn lines_with_any_numbers_read_back_or_are_refused() {
     let mut valid = HashMap::new();
-    for call in lines(1, 9_000).filter_map(|line| checked(&line)) {
+    for call in lines(1, 14_000).filter_map(|line| checked(&line)) {
         *valid.entry(call.op().name()).or_insert(0) += 1;
     }
     assert!(
@@ -314,6 +395,10 @@ fn refusals_name_the_cause() {
         ),
         ("pool f32 max shape=1x1x4 kernel=2 pad=same", "pad: `same` is not"),
         ("pool f32 avg_exclude_pad shape=1x1x4 kernel=2 indices=i64", "belong to max pooling"),
+        ("gemm f32 m=1 n=1 k=48 b_type=q4_0", "k is 48, which is no multiple of the 32 weights"),
+        ("softmax f32 m=1 n=1 scale=inf", "the scale is inf, but must be finite"),
+        ("layer_norm f32 m=1 n=1 eps=0", "eps is 0.0, but must be from 1e-37"),
+        ("activate f32 n=1 activation=tanh", "`tanh` is not one of"),
     ] {
         assert_invalid(line.parse::<Call>(), cause);
     }

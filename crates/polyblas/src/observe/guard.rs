@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use polyblas_backend::exhaustive::Op;
-use polyblas_backend::{Access, Backend, Call, Error, ErrorKind, Operand, Outcome, Result, Stats};
+use polyblas_backend::{
+    Access, Backend, Call, Error, ErrorKind, Gemm, Operand, Outcome, Result, Stats, f16,
+};
 
 use super::finding::Site;
 use super::scan::{Arrangement, Scanner};
@@ -20,7 +22,7 @@ const FREE_WARNINGS: u64 = 4;
 /// What an engine does about infinities and NaNs in the inputs and outputs of its ops.
 ///
 /// What an op does not read is not an input: C if `beta = 0`, or A and B if `alpha = 0`. [`stats`](crate::Engine::stats)
-/// is never guarded, since it is the way to look at such values.
+/// is never guarded, since it is the way to look at such values. Nor is −inf in the mask of a softmax reported.
 ///
 /// ```
 /// use polyblas::{Engine, Guard, NonFinite, Origin};
@@ -122,7 +124,9 @@ impl Inspector {
             Op::Gemm(_) | Op::TensorGemm(_) | Op::Scal(_) | Op::Axpy(_) => "alpha",
             // Theirs is always 1.
             Op::Copy(_) | Op::Convert(_) | Op::TensorCopy(_) | Op::Dot(_) | Op::Stats(_) => "alpha",
-            Op::Pool(_) | Op::PoolBackward(_) | Op::Activate(_) => "alpha",
+            Op::Pool(_) | Op::PoolBackward(_) | Op::Activate(_) | Op::Softmax(_) | Op::Norm(_) => {
+                "alpha"
+            }
             Op::Conv(_) | Op::ConvBackwardData(_) | Op::ConvBackwardWeights(_) => "alpha",
         };
         for (name, value) in [(alpha, call.alpha()), ("beta", call.beta())] {
@@ -169,7 +173,12 @@ impl Inspector {
                 log(context, &reading);
             }
             if inputs_were_finite && reading.stats.non_finite() > 0 {
-                return self.found(context, reading, Origin::MadeHere, report);
+                return match scales(&context.call, job)?
+                    .filter(|scales| scales.stats.non_finite() > 0)
+                {
+                    Some(scales) => self.found(context, scales, Origin::CameIn, report),
+                    None => self.found(context, reading, Origin::MadeHere, report),
+                };
             }
         }
         Ok(())
@@ -187,6 +196,9 @@ impl Inspector {
             return Ok(None);
         };
         let (name, mut arrangement) = (operand.name, Arrangement::Strided);
+        if name == "mask" {
+            arrangement = Arrangement::Mask;
+        }
         let shape = match (call.op().exhaustive(), operand.layout.shape()) {
             (Op::Gemm(gemm), _) if name == "b" && gemm.b_is_packed() => {
                 arrangement = Arrangement::Panels(gemm.n());
@@ -207,6 +219,8 @@ impl Inspector {
                 | Op::Fill(_)
                 | Op::Axpy(_)
                 | Op::Activate(_)
+                | Op::Softmax(_)
+                | Op::Norm(_)
                 | Op::Dot(_)
                 | Op::Stats(_),
                 shape,
@@ -253,6 +267,27 @@ impl Inspector {
         report.warning = Some(found);
         Ok(())
     }
+}
+
+/// The scales of quantised weights, row by row. Reading them is slow, and one that is not finite always shows in C unless
+/// it is clamped away, so they are read only then.
+fn scales(call: &Call, job: &dyn Watched) -> Result<Option<Reading>> {
+    let blocks = call.op().product().and_then(Gemm::b_blocks).filter(|_| call.alpha() != 0.0);
+    let Some((blocks, bytes)) = blocks.zip(job.bytes(1)) else { return Ok(None) };
+    let (bytes, format, mut stats) = (bytes.to_vec()?, blocks.format(), Stats::default());
+    let per_row = blocks.k() / format.block_len();
+    for block in 0..blocks.n() * per_row {
+        for byte in format.scale_bytes().step_by(2) {
+            let at = blocks.offset(block / per_row, block % per_row, byte);
+            stats = stats
+                .followed_by(Stats::of(f16::from_le_bytes([bytes[at], bytes[at + 1]]).to_f64()));
+        }
+    }
+    Ok(Some(Reading {
+        name: "b's scales",
+        shape: vec![blocks.n(), per_row * format.scale_bytes().len() / 2],
+        stats,
+    }))
 }
 
 /// A call that no backend will run computes nothing, or fails for a reason of its own.

@@ -42,6 +42,9 @@ trait Watched {
     /// Operand `index`, if it holds `dtype` and that is a floating-point type.
     fn floats(&self, index: usize, dtype: DType) -> Option<Floats<'_>>;
 
+    /// Operand `index`, if it holds bytes.
+    fn bytes(&self, index: usize) -> Option<TensorRef<'_, u8>>;
+
     fn run(&mut self, router: &Router) -> Result<Outcome>;
 }
 
@@ -62,6 +65,10 @@ impl<O: Operation, T: Element> Watched for WatchedJob<'_, '_, O, T> {
             Float::F16 => self.job.operand(index).map(Floats::F16),
             Float::Bf16 => self.job.operand(index).map(Floats::Bf16),
         }
+    }
+
+    fn bytes(&self, index: usize) -> Option<TensorRef<'_, u8>> {
+        self.job.operand(index)
     }
 
     fn run(&mut self, router: &Router) -> Result<Outcome> {

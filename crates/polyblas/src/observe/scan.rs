@@ -16,6 +16,8 @@ pub(super) enum Arrangement {
     Strided,
     /// The panels of a packed matrix with this many columns.
     Panels(usize),
+    /// Strided, and −inf is as good as a finite value.
+    Mask,
 }
 
 pub(super) struct Scanner {
@@ -49,6 +51,17 @@ impl Scanner {
             _ if stats.non_finite() == 0 => Ok(stats),
             Arrangement::Strided => over_all(|part| part),
             Arrangement::Panels(cols) => self.panels(x, cols),
+            Arrangement::Mask if stats.non_finite() == stats.negative_infinity => {
+                Ok(Stats::default())
+            }
+            Arrangement::Mask => {
+                let mut values = x.to_vec()?;
+                values
+                    .iter_mut()
+                    .filter(|value| **value < T::LOWEST)
+                    .for_each(|value| *value = T::default());
+                self.matrix((&values).into())
+            }
         }
     }
 

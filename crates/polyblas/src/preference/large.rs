@@ -38,7 +38,9 @@ impl LargeProducts {
 #[inline(always)]
 fn is_large(gemm: &Gemm) -> bool {
     let has_half_factor = gemm.a_type().or(gemm.b_type()).is_some();
-    gemm.m().min(gemm.n()).min(gemm.k()) >= SHORTEST_SIDE && !has_half_factor
+    gemm.m().min(gemm.n()).min(gemm.k()) >= SHORTEST_SIDE
+        && !has_half_factor
+        && gemm.b_blocks().is_none()
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod allocation;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod device;
+mod layers;
 mod mocks;
 mod ops;
 mod routes;

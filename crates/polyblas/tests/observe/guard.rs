@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use polyblas::{
-    Engine, ErrorKind, Fallback, GemmOptions, Guard, MatMut, MatRef, NonFinite, Origin, Pool,
-    Result, TensorMut, TensorRef, VecMut, bf16, f16,
+    BlockFormat, Conv, Engine, ErrorKind, Fallback, GemmOptions, Guard, Mask, MatMut, MatRef,
+    NonFinite, Origin, Pool, Quantised, Result, TensorMut, TensorRef, VecMut, bf16, f16,
 };
 
 use crate::support::{Device, read};
@@ -236,4 +236,38 @@ fn an_op_on_tensors_is_one_traced_call_and_is_reported_on_its_own_axes() -> Resu
     ];
     assert_eq!(lines, expected);
     Ok(())
+}
+
+#[test]
+fn a_masks_minus_infinity_is_no_finding_but_its_nan_is() {
+    let softmax = |mask: [f32; 2]| {
+        guarded().softmax_in_place(1.0, Mask::Added((&mask).into()), &mut [1.0f32; 2])
+    };
+    softmax([-INF, 0.0]).unwrap();
+    softmax([-INF, -INF]).unwrap();
+    for special in [NAN, INF] {
+        found(softmax([-INF, special]), "mask", Origin::CameIn);
+    }
+}
+
+#[test]
+fn an_infinite_scale_of_quantised_weights_is_found() {
+    let product = |scale: f16| {
+        let block = [&scale.to_le_bytes()[..], &[0xff; 32]].concat();
+        let (a, b) =
+            (MatRef::from(&[1.0f32; 32]), Quantised::new(&block, BlockFormat::Q8_0, 1, 32)?);
+        guarded().gemm(1.0, a, b, 0.0, MatMut::from(&mut [0.0f32]))
+    };
+    product(f16::MAX).unwrap();
+    found(product(f16::INFINITY), "b's scales", Origin::CameIn);
+}
+
+#[test]
+fn an_overflow_in_a_convolution_is_found() {
+    let (x, mut y) = (TensorRef::dense(&[2e19f32; 2], [1, 1, 2]).unwrap(), [0.0f32]);
+    found(
+        guarded().conv(&Conv::new(), x, x, TensorMut::dense(&mut y, [1; 3]).unwrap()),
+        "y",
+        Origin::MadeHere,
+    );
 }

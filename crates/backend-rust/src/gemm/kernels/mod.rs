@@ -6,20 +6,26 @@ mod axpys;
 mod dots;
 mod factors;
 mod finish;
+mod formats;
 mod grid;
+mod int8;
 mod lookahead;
 mod operands;
 mod patches;
+mod quantised;
 mod small;
 mod table;
 mod tile;
 mod tiling;
 
 pub(crate) use finish::{Finish, finish};
+pub(super) use formats::{GROUP, PANEL};
 pub(super) use grid::RawPanels;
+pub(super) use int8::Rounded;
 pub(super) use lookahead::{CACHE_LINE, Lookahead};
 pub(crate) use patches::{PatchTiles, Patches, Row, Run};
 use polyblas_backend::exhaustive::Float;
+pub(super) use quantised::Int8;
 pub(crate) use small::{Small, small};
 pub(super) use tile::GROUP_COLS;
 pub(super) use tiling::Prefetch;
@@ -37,6 +43,7 @@ use crate::simd::bf16_pairs::Bf16Pairs;
 #[derive(Clone, Copy)]
 pub(crate) struct KernelRecord {
     table: &'static Table,
+    blocks: Option<quantised::BlockKernels>,
     pub(super) caches: Caches,
     /// The type of the sums, and of packed factors.
     pub(super) scalar: Float,
@@ -72,7 +79,7 @@ impl KernelRecord {
     fn new(table: &'static Table) -> Self {
         let (&Table { scalar, lanes, nr, .. }, caches) = (table, Caches::of_this_cpu());
         let kr = if table.pack_pairs.is_some() { 2 } else { 1 };
-        Self { table, caches, scalar, lanes, mr: MR, nr, kr, kc: 256 * kr }
+        Self { table, blocks: None, caches, scalar, lanes, mr: MR, nr, kr, kc: 256 * kr }
     }
 
     /// Whether its tiles are four vectors wide, not two.

@@ -126,6 +126,9 @@ unsafe fn patch_tiles<V: Vector, const ROWS: usize, const VECTORS: usize, const 
                         a[row] = opaque(a[row].wrapping_offset(rows[row].a));
                     }
                     let mut tile = Tile::<V, ROWS, VECTORS, EDGE>::new(job.cols, ADJACENT, 0);
+                    for row in rows {
+                        tile.prefetch(start!(2).wrapping_offset(row.c));
+                    }
                     for run in job.runs {
                         let (mut at, mut b_row, mut left) =
                             (run.a, b.wrapping_offset(run.b), job.steps);

@@ -2,21 +2,11 @@
 
 use super::channels::{Window, Windows};
 use super::reduction::{Loop, Reduction, Watch, Winner, fold, identity, join};
-use crate::simd::lanes::{IOTA, PoolVector};
-use crate::simd::{MAX_LANES, prefetch};
+use crate::simd::lanes::{IOTA, PARTNERS, PoolVector};
+use crate::simd::prefetch;
 
 /// How far ahead x is prefetched, in bytes.
 const X_AHEAD: usize = 2048;
-
-/// For each round of reducing the lanes of a vector, the lane that each meets.
-const PARTNERS: [[i32; MAX_LANES]; 4] = {
-    let (mut partners, mut at) = ([IOTA; 4], 0);
-    while at < 4 * MAX_LANES {
-        partners[at / MAX_LANES][at % MAX_LANES] ^= 1 << (at / MAX_LANES);
-        at += 1;
-    }
-    partners
-};
 
 /// Pixels have one channel, and windows one row of contiguous taps.
 pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {

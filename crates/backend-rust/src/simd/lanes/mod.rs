@@ -17,7 +17,17 @@ use crate::simd::{MAX_LANES, Vector};
 /// The number of each lane.
 pub(crate) const IOTA: [i32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
 
-/// A vector that pooling can run on. Its lanes may also hold signed integers of their own width.
+/// For each round of reducing the lanes of a vector, the lane that each meets.
+pub(crate) const PARTNERS: [[i32; MAX_LANES]; 4] = {
+    let (mut partners, mut at) = ([IOTA; 4], 0);
+    while at < 4 * MAX_LANES {
+        partners[at / MAX_LANES][at % MAX_LANES] ^= 1 << (at / MAX_LANES);
+        at += 1;
+    }
+    partners
+};
+
+/// A vector that pooling and softmax can run on. Its lanes may also hold signed integers of their own width.
 ///
 /// The `unsafe` functions have the conditions of [`Vector`]'s.
 pub(crate) trait PoolVector: Vector {
@@ -53,6 +63,16 @@ pub(crate) trait PoolVector: Vector {
             let is_low = lanes.less_ints(Self::splat_int(Self::LANES as i32));
             self.permute(order).select(is_low, high.unwrap_or(self).permute(order))
         }
+    }
+
+    /// The max of the lanes, none of which is NaN, in every lane.
+    #[inline(always)]
+    fn largest(mut self) -> Self {
+        for partners in &PARTNERS[..Self::LANES.ilog2() as usize] {
+            // SAFETY: holding a vector proves the instruction set.
+            self = self.max(self.permute(unsafe { Self::order(partners) }));
+        }
+        self
     }
 
     unsafe fn load_ints(from: *const i32) -> Self;
