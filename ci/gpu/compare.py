@@ -105,6 +105,10 @@ def bare_gemm(gpu: Gpu, dtype: str, keys: dict[str, str], cleanup: ExitStack) ->
     return lambda: call(gpu.cublas, function, *arguments, compute, DEFAULT_ALGORITHM)
 
 
+def sizes(text: str) -> list[int]:
+    return [int(size) for size in text.split("x")]
+
+
 def torch_linear(words: list[str], keys: dict[str, str], device: str) -> Run:
     """A product with a bias for each column, for which PyTorch has cuBLASLt fuse the epilogue."""
     import torch
@@ -132,6 +136,10 @@ def torch_level_1(words: list[str], keys: dict[str, str], device: str) -> Run:
         "axpy": lambda: y.add_(x, alpha=alpha),
         # Ours brings the sum to the host too.
         "dot": lambda: torch.dot(x, y).item(),
+        "activate": lambda: getattr(torch.nn.functional, keys["activation"])(x),
+        "softmax": lambda: torch.softmax(x, -1),
+        "layer_norm": lambda: torch.layer_norm(x, shape[1:], y[0], y[1]),
+        "rms_norm": lambda: torch.nn.functional.rms_norm(x, shape[1:], y[0], 1e-5),
     }
     return runs[op]
 
@@ -140,9 +148,7 @@ def torch_pool(words: list[str], keys: dict[str, str], device: str) -> Run:
     import torch
 
     op, dtype, kind = words
-    shape, kernel, stride, pad = (
-        [int(size) for size in keys[key].split("x")] for key in ("shape", "kernel", "stride", "pad")
-    )
+    shape, kernel, stride, pad = (sizes(keys[key]) for key in ("shape", "kernel", "stride", "pad"))
     order = torch.channels_last if keys["layout"] == "nhwc" else torch.contiguous_format
     x = torch.randn(shape, dtype=getattr(torch, TORCH_TYPES[dtype]), device=device)
     x = x.contiguous(memory_format=order)
@@ -162,7 +168,26 @@ def torch_pool(words: list[str], keys: dict[str, str], device: str) -> Run:
     return lambda: torch.nn.functional.avg_pool2d(x, *options)
 
 
-TORCH_PEERS = {"gemm": torch_linear, "pool": torch_pool, "pool_backward": torch_pool}
+def torch_conv(words: list[str], keys: dict[str, str], device: str) -> Run:
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = False
+    op, dtype = words
+    shape, kernel, stride, pad = (sizes(keys[key]) for key in ("shape", "kernel", "stride", "pad"))
+    groups = int(keys.get("groups", 1))
+    order = torch.channels_last if keys["layout"] == "nhwc" else torch.contiguous_format
+    x, w = (
+        torch.randn(each, dtype=getattr(torch, TORCH_TYPES[dtype]), device=device).contiguous(memory_format=order)
+        for each in (shape, [int(keys["filters"]), shape[1] // groups, *kernel])
+    )
+    layer = (stride, pad, [1, 1], False, [0, 0], groups)
+    if op == "conv":
+        return lambda: torch.convolution(x, w, None, *layer)
+    dy, wanted = torch.convolution(x, w, None, *layer), [op.endswith("data"), op.endswith("weights"), False]
+    return lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *layer, wanted)
+
+
+TORCH_PEERS = {"gemm": torch_linear, "pool": torch_pool, "conv": torch_conv}
 
 
 def peer_seconds(gpu: Gpu, line: str) -> float:
@@ -174,7 +199,7 @@ def peer_seconds(gpu: Gpu, line: str) -> float:
         import torch
 
         cleanup.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(gpu.stream.value)))
-        return gpu.time(TORCH_PEERS.get(words[0], torch_level_1)(words, keys, "cuda"))
+        return gpu.time(TORCH_PEERS.get(words[0].split("_")[0], torch_level_1)(words, keys, "cuda"))
 
 
 def output_of(program: str, *arguments: str) -> str:
@@ -199,7 +224,8 @@ def main() -> None:
     for line, times in pairs.items():
         ours, peer = (statistics.median(side) * 1e6 for side in zip(*times, strict=True))
         ratio = statistics.median(ours / peer for ours, peer in times)
-        verdict = "met" if ratio <= GOALS[line.split()[0]] else "MISSED"
+        goal = GOALS.get(line.split()[0])
+        verdict = "" if goal is None else "met" if ratio <= goal else "MISSED"
         print(f"{ours:10.1f} {peer:10.1f}  {ratio:5.2f}  {verdict:6}  {line}")
 
 

@@ -15,10 +15,15 @@
 #include "activation.cuh"
 #include "window.cuh"
 #include "unfold.cuh"
+#include "team.cuh"
 
 #include "direct.cu"
 #include "elementwise.cu"
 #include "pool.cu"
 #include "pool_backward.cu"
 #include "reduce.cu"
+#include "rows.cu"
 #include "tile.cu"
+#ifdef ELEMENT_F32
+#include "blocks.cu"
+#endif

@@ -5,7 +5,8 @@ use polyblas_backend::{
     Args, BiasAxis, DType, Decline, Element, Gemm, Kernel, MatLayout, Result, Value, bf16, f16,
 };
 
-use crate::kernels::Epilogue;
+use crate::kernels::{Epilogue, Weights};
+use crate::quantised;
 use crate::runtime::{Device, Matrices, Product, Session, blas_order};
 
 /// Leaves room to round a packed B up to whole panels.
@@ -30,23 +31,26 @@ impl<T: Element> Kernel<Gemm, T> for Device {
             if op.k() == 0 {
                 return gpu.finish(None, epilogue, c);
             }
-            let [a, b] = factors(gpu, &args)?;
+            let (a, b) = factors(gpu, &args)?;
             let tf32 = op.allows_tf32() && self.properties().has_bf16_and_tf32();
-            let product = Product { alpha, a, b, beta, c, tf32 };
+            let multiply = |gpu: &mut _, beta, c| match b {
+                B::Matrices(b) => Session::cublas_gemm(gpu, Product { alpha, a, b, beta, c, tf32 }),
+                B::Quantised(b) => quantised::multiply(gpu, alpha, a, b, beta, c, tf32),
+            };
 
             // cuBLAS rounds to the type of its C, and has no half-precision C for f32 factors. A half must be rounded
             // only once, after the epilogue.
             let (has_epilogue, scalar) = (!epilogue.is_only_beta(), T::Scalar::DTYPE);
             let rounds_once = T::DTYPE == scalar || !has_epilogue && a.dtype() == T::DTYPE;
             if rounds_once && blas_order(c.layout()).is_some() {
-                gpu.cublas_gemm(product)?;
+                multiply(gpu, beta, c)?;
                 if !has_epilogue {
                     return Ok(());
                 }
                 gpu.finish(Some(c), Epilogue { beta: 0.0, ..epilogue }, c)
             } else {
                 let unrounded = gpu.scratch(scalar, dense_like(c.layout())?)?;
-                gpu.cublas_gemm(Product { beta: 0.0, c: unrounded, ..product })?;
+                multiply(gpu, 0.0, unrounded)?;
                 gpu.finish(Some(unrounded), epilogue, c)
             }
         })
@@ -78,22 +82,32 @@ fn broadcast_bias<'a, T: Element>(
     gpu.region(bias)?.viewed_as(layout).map(Some)
 }
 
+#[derive(Clone, Copy)]
+enum B<'a> {
+    Matrices(Matrices<'a>),
+    Quantised(Weights<'a>),
+}
+
 /// A and B in one type, and in layouts that cuBLAS can address.
 fn factors<'a, T: Element>(
     gpu: &mut Session<'a>,
     args: &Args<'_, Gemm, T>,
-) -> Result<[Matrices<'a>; 2]> {
+) -> Result<(Matrices<'a>, B<'a>)> {
     let op = args.op();
     let [a_type, b_type] = op.factor_types();
     let a = match a_type {
         FactorType::F16 => gpu.region(args.a_as::<f16>()?),
         FactorType::Bf16 => gpu.region(args.a_as::<bf16>()?),
-        FactorType::Own => gpu.region(args.a()?),
+        FactorType::Own | FactorType::Blocks => gpu.region(args.a()?),
     }?;
+    if let Some(layout) = op.b_blocks() {
+        let weights = Weights { bytes: gpu.region(args.blocks()?)?, layout };
+        return Ok((addressable(gpu, a, DType::F32)?, B::Quantised(weights)));
+    }
     let b = match b_type {
         FactorType::F16 => stored_b::<T, f16>(gpu, args),
         FactorType::Bf16 => stored_b::<T, bf16>(gpu, args),
-        FactorType::Own => stored_b::<T, T>(gpu, args),
+        FactorType::Own | FactorType::Blocks => stored_b::<T, T>(gpu, args),
     }?;
     // Widening is exact, where narrowing f32 activations to the weights' type would not be.
     let scalar = T::Scalar::DTYPE;
@@ -102,7 +116,7 @@ fn factors<'a, T: Element>(
         true => unpacked(gpu, b, op.n(), dtype),
         false => addressable(gpu, b, dtype),
     }?;
-    Ok([addressable(gpu, a, dtype)?, b])
+    Ok((addressable(gpu, a, dtype)?, B::Matrices(b)))
 }
 
 /// B, or its panels.

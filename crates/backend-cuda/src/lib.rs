@@ -22,6 +22,8 @@ mod gemm;
 mod kernels;
 mod level1;
 mod pool;
+mod quantised;
+mod rows;
 mod runtime;
 
 use std::ffi::c_void;
@@ -140,11 +142,11 @@ impl Backend for CudaBackend {
 impl<T: Element> Ops<T> for Device {
     every_op!(
         T,
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: true, activations: true, adaptive: true, quantised: true },
         |self, op| {
             gemm => gemm::check_sizes(op).map(|()| Plan::new(self, op)),
             pool | pool_backward => pool::check_sizes(op.geometry()).map(|()| Plan::new(self, op)),
-            copy | convert | scal | fill | axpy | dot | stats | activate => Ok(Plan::new(self, op)),
+            copy | convert | scal | fill | axpy | dot | stats | activate | softmax | norm => Ok(Plan::new(self, op)),
             conv | conv_backward_data | conv_backward_weights => Ok(Plan::new(self, op)),
         }
     );

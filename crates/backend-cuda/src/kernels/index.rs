@@ -54,6 +54,26 @@ impl Walk {
     }
 }
 
+/// The twin of the struct in `team.cuh`.
+#[repr(C)]
+pub(super) struct Teams {
+    rows: Walk,
+    shift: u32,
+    unused: u32,
+}
+
+impl Teams {
+    /// A team for each row of each matrix, whose threads have about `LANES` of its `items` each.
+    pub fn new([matrices, rows]: [usize; 2], items: usize) -> Self {
+        let shift = items.div_ceil(LANES).min(THREADS).next_power_of_two().ilog2();
+        Self { rows: Walk::over([1, matrices, rows]), shift, unused: 0 }
+    }
+
+    pub fn blocks(&self) -> usize {
+        (self.rows.count as usize).div_ceil(THREADS >> self.shift)
+    }
+}
+
 /// The default is an absent operand.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]

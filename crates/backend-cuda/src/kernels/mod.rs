@@ -2,21 +2,24 @@
 //!
 //! The operands of one call must have matching shapes, as those of a descriptor do.
 
+mod blocks;
 mod direct;
 mod elementwise;
 mod epilogue;
 mod index;
 mod pool;
 mod reduce;
+mod rows;
 mod tile;
 mod unfold;
 
+pub(crate) use blocks::Weights;
 pub(crate) use epilogue::Epilogue;
 pub(crate) use pool::{channel_order, gcd_and_inverse};
 pub(crate) use unfold::{Tile, Unfolded, Windows};
 
 #[cfg(test)]
-pub(crate) const PARAMETER_SIZES: [(&str, usize); 28] = {
+pub(crate) const PARAMETER_SIZES: [(&str, usize); 30] = {
     let (map, reduce) = (size_of::<elementwise::Map>(), size_of::<reduce::Reduce>());
     let pooling = size_of::<pool::Pooling>();
     let (transfer, direct) = (size_of::<tile::Transfer>(), size_of::<direct::Direct>());
@@ -49,5 +52,13 @@ pub(crate) const PARAMETER_SIZES: [(&str, usize); 28] = {
         ("scatter_tile", transfer),
         ("direct", direct),
         ("add_shares", direct),
+        ("softmax", size_of::<rows::Rows>()),
+        ("normalise", size_of::<rows::Rows>()),
     ]
 };
+
+#[cfg(test)]
+pub(crate) const F32_PARAMETER_SIZES: [(&str, usize); 2] = [
+    ("widen_blocks", size_of::<blocks::Widening>()),
+    ("multiply_blocks", size_of::<blocks::FewRows>()),
+];

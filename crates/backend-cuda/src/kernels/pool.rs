@@ -161,7 +161,7 @@ impl Pass {
             has_long_indices: match indices.map(|indices| indices.dtype().exhaustive()) {
                 Some(DType::I64) => 1,
                 Some(DType::I32) | None => 0,
-                Some(DType::F32 | DType::F64 | DType::F16 | DType::Bf16) => {
+                Some(DType::F32 | DType::F64 | DType::F16 | DType::Bf16 | DType::U8) => {
                     return Err(Error::new(ErrorKind::InvalidArgument, "indices must be integers"));
                 }
             },

@@ -159,14 +159,17 @@ impl Session<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::PARAMETER_SIZES;
+    use crate::kernels::{F32_PARAMETER_SIZES, PARAMETER_SIZES};
 
     #[test]
     fn every_kernel_takes_a_struct_as_large_as_its_twin() {
         for dtype in [Float::F32, Float::F64, Float::F16, Float::Bf16] {
-            let entries = ptx(dtype).matches(".entry ").count();
-            assert_eq!(entries, 2 * PARAMETER_SIZES.len());
-            for (name, size) in PARAMETER_SIZES {
+            let mut sizes = PARAMETER_SIZES.to_vec();
+            if dtype == Float::F32 {
+                sizes.extend(F32_PARAMETER_SIZES);
+            }
+            assert_eq!(ptx(dtype).matches(".entry ").count(), 2 * sizes.len());
+            for (name, size) in sizes {
                 for width in [32, 64] {
                     let declaration = format!(".param .align 8 .b8 {name}_{width}_param_0[{size}]");
                     assert!(ptx(dtype).contains(&declaration), "{dtype:?}: {declaration}");

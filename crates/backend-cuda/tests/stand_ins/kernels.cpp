@@ -7,7 +7,7 @@
 
 namespace {
 
-using stand_in::blockIdx, stand_in::gridDim, stand_in::threadIdx, std::erfc, std::exp;
+using stand_in::blockIdx, stand_in::gridDim, stand_in::threadIdx, std::erfc, std::exp, std::sqrt;
 
 #define INLINE inline
 #define OUTLINE
