@@ -1,4 +1,4 @@
-//! The oneDNN backend of polyblas: gemm, and convolution and pooling with their gradients.
+//! The oneDNN backend of polyblas: gemm, softmax, the norms, and convolution and pooling with their gradients.
 //!
 //! # Design
 //!
@@ -25,6 +25,7 @@ mod openmp;
 mod pool;
 mod primitive;
 mod repair;
+mod rows;
 mod runtime;
 mod windows;
 
@@ -39,6 +40,7 @@ use polyblas_backend::{Backend, BackendInfo, Decline, Element, Ops, Result, ever
 use crate::conv::Convolutions;
 use crate::matmul::Matmuls;
 use crate::pool::Poolings;
+use crate::rows::Rows;
 use crate::runtime::Runtime;
 
 /// The backend named `onednn`. A library that it loads stays loaded.
@@ -66,6 +68,7 @@ impl OneDnnBackend {
             kernels: Kernels {
                 matmuls: Matmuls::new(runtime.clone()),
                 convolutions: Convolutions::new(runtime.clone()),
+                rows: Rows::new(runtime.clone()),
                 poolings: Poolings::new(runtime),
             },
         }
@@ -94,13 +97,14 @@ struct Kernels {
     matmuls: Matmuls,
     convolutions: Convolutions,
     poolings: Poolings,
+    rows: Rows,
 }
 
 impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
     every_op!(
         T,
         // oneDNN keeps its own indices in an opaque workspace.
-        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false, activations: true, adaptive: true },
+        Options { batch: true, epilogue: true, packed: true, half_factors: true, indices: false, activations: true, adaptive: true, quantised: false },
         |self, op| {
             gemm => self.matmuls.plan(op),
             conv => self.convolutions.plan_forward(op),
@@ -108,6 +112,8 @@ impl<T: Element<Scalar = f32>> Ops<T> for Kernels {
             conv_backward_weights => self.convolutions.plan_backward_weights(op),
             pool => self.poolings.plan_forward(op),
             pool_backward => self.poolings.plan_backward(op),
+            softmax => self.rows.plan_softmax(op),
+            norm => self.rows.plan_norm(op),
             copy | convert | scal | fill | axpy | dot | stats => Err(Decline::Op),
             activate => Err(Decline::Because("oneDNN's ReLU and clip lose NaN, and its GELU and SiLU give NaN at −inf")),
         }

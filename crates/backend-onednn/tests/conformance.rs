@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use polyblas_backend::{
-    Backend, Call, ChannelOrder, DType, Decline, ErrorKind, Features, Layout, MatOrder, Op,
-    PoolAxis, PoolGeometry, PoolKind, Rounding,
+    Activation, Backend, Call, ChannelOrder, ConvGeometry, DType, Decline, ErrorKind, Features,
+    Layout, MatOrder, Op, PoolAxis, PoolGeometry, PoolKind, Rounding,
 };
 use polyblas_conformance::Suite;
 use polyblas_onednn::OneDnnBackend;
@@ -37,6 +37,19 @@ fn is_supported(call: &Call) -> bool {
         (is_dense(ChannelOrder::First) || is_dense(ChannelOrder::Last))
             && has_plain_windows(geometry)
     };
+    let has_dense_rows = is_dense(ChannelOrder::First);
+    let is_convolved = |geometry: &ConvGeometry, activation| {
+        let is_usual = |axis: &PoolAxis| {
+            axis.kernel <= axis.input.min(7)
+                && axis.stride <= 2
+                && axis.dilation == 1
+                && axis.pad_lo.max(axis.pad_hi) <= axis.kernel / 2
+        };
+        has_dense_rows
+            && activation == Activation::Identity
+            && operands.iter().all(|operand| !operand.layout.is_empty())
+            && geometry.axes().iter().all(is_usual)
+    };
     operands.iter().all(|operand| operand.dtype == DType::F32 && operand.layout.span() < 1 << 28)
         && match call.op() {
             Op::Gemm(op) => [op.a(), op.b(), op.c()].iter().all(|matrix| {
@@ -47,6 +60,17 @@ fn is_supported(call: &Call) -> bool {
             }),
             Op::Pool(op) => is_plain(op.geometry()),
             Op::PoolBackward(op) => is_plain(op.geometry()),
+            Op::Conv(op) => is_convolved(op.geometry(), op.activation()),
+            Op::ConvBackwardData(op) => is_convolved(op.geometry(), op.activation()),
+            Op::ConvBackwardWeights(op) => is_convolved(op.geometry(), Activation::Identity),
+            Op::Softmax(op) => {
+                has_dense_rows
+                    && op.x().is_some()
+                    && op.scale() == 1.0
+                    && !op.is_causal()
+                    && op.mask().is_none()
+            }
+            Op::Norm(op) => has_dense_rows && op.x().is_some(),
             _ => false,
         }
 }

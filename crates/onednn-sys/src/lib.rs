@@ -55,9 +55,10 @@ enums! {
     StreamFlags: "dnnl_stream_flags_t" { IN_ORDER = 1 }
     PropKind: "dnnl_prop_kind_t" { FORWARD_TRAINING = 64, FORWARD_INFERENCE = 96 }
     AlgKind: "dnnl_alg_kind_t" {
-        CONVOLUTION_DIRECT = 0x1,
+        CONVOLUTION_DIRECT = 0x1, SOFTMAX_ACCURATE = 0x30000,
         POOLING_MAX = 0x1ff, POOLING_AVG_INCLUDE_PADDING = 0x2ff, POOLING_AVG_EXCLUDE_PADDING = 0x3ff
     }
+    NormalizationFlags: "dnnl_normalization_flags_t" { USE_SCALE = 0x2, USE_SHIFT = 0x4, RMS_NORM = 0x20 }
     ScratchpadMode: "dnnl_scratchpad_mode_t" { USER = 1 }
     FpmathMode: "dnnl_fpmath_mode_t" { STRICT = 0 }
     Query: "dnnl_query_t" { IMPL_INFO_STR = 8, EXEC_ARG_MD = 255 }
@@ -67,7 +68,7 @@ enums! {
     CpuRuntime: "DNNL_RUNTIME_*" { SEQ = 1, OMP = 2 }
     Arg: "DNNL_ARG_*" {
         SRC = 1, DST = 17, WEIGHTS = 33, WORKSPACE = 64, SCRATCHPAD = 80, DIFF_SRC = 129, DIFF_DST = 145,
-        DIFF_WEIGHTS = 161, ATTR_SCALES = 4096
+        DIFF_WEIGHTS = 161, MEAN = 49, VARIANCE = 50, SCALE = 51, SHIFT = 52, ATTR_SCALES = 4096
     }
 }
 
@@ -238,6 +239,14 @@ api! {
         src: *const MemoryDesc, diff_weights: *const MemoryDesc, diff_bias: *const MemoryDesc,
         diff_dst: *const MemoryDesc, strides: *const Dims, dilation: *const Dims, padding_l: *const Dims,
         padding_r: *const Dims, forward: *const PrimitiveDesc, attr: *const Attr
+    ) -> Status;
+    fn softmax_forward_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, engine: *mut Engine, prop_kind: PropKind, alg_kind: AlgKind,
+        src: *const MemoryDesc, dst: *const MemoryDesc, axis: c_int, attr: *const Attr
+    ) -> Status;
+    fn layer_normalization_forward_primitive_desc_create(
+        desc: *mut *mut PrimitiveDesc, engine: *mut Engine, prop_kind: PropKind, src: *const MemoryDesc,
+        dst: *const MemoryDesc, stats: *const MemoryDesc, eps: f32, flags: NormalizationFlags, attr: *const Attr
     ) -> Status;
     fn reorder_primitive_desc_create(
         desc: *mut *mut PrimitiveDesc, src: *const MemoryDesc, src_engine: *mut Engine, dst: *const MemoryDesc,

@@ -39,8 +39,7 @@ pub(super) fn record(primitive: &Primitive<'_>) -> Result<Record, Fault> {
         .split_whitespace()
         .filter_map(|word| Some(word.split_once(':')?.1))
         .collect();
-    let data = Tensor::find(primitive.tensors, "data")
-        .map_or_else(|| Tensor::required(primitive.tensors, "src"), Ok)?;
+    let data = Tensor::data(primitive.tensors)?;
     if !primitive.pass.starts_with("forward") {
         return Ok(Record::skipped("eltwise gradient"));
     }

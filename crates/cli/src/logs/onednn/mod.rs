@@ -8,6 +8,7 @@ mod convolution;
 mod eltwise;
 mod pooling;
 mod product;
+mod rows;
 mod sizes;
 mod tensor;
 mod windows;
@@ -102,6 +103,8 @@ fn execution(fields: &[&str], library: Library) -> Result<Record, Fault> {
         "pooling" | "pooling_v2" => pooling::record,
         "convolution" | "deconvolution" => convolution::record,
         "eltwise" => eltwise::record,
+        "softmax" | "softmax_v2" => rows::softmax,
+        "layer_normalization" => rows::norm,
         "matmul" | "gemm_api" => product::matmul,
         "inner_product" => product::inner_product,
         _ => return Ok(Record { seconds, ..Record::skipped(name) }),
@@ -149,6 +152,11 @@ impl Primitive<'_> {
         } else {
             self.tensors.contains(":sparse:").then_some("of a sparse tensor")
         }
+    }
+
+    /// A value in its auxiliary field.
+    fn option(&self, key: &str) -> Option<&str> {
+        self.auxiliary.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
     }
 
     fn unknown_pass(&self) -> Fault {

@@ -39,6 +39,11 @@ impl<'a> Tensor<'a> {
         })
     }
 
+    /// The input of an op whose output has its shape. Before version 3 one descriptor stood for both.
+    pub fn data(list: &'a str) -> Result<Self, Fault> {
+        Self::find(list, "data").map_or_else(|| Self::required(list, "src"), Ok)
+    }
+
     pub fn dtype(&self) -> Option<DType> {
         DType::ELEMENTS.iter().copied().find(|dtype| dtype.name() == self.type_name)
     }

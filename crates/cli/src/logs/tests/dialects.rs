@@ -79,6 +79,7 @@ mkldnn_verbose,exec,cpu,reorder,jit:uni,undef,src_f32::blocked:a:f0 dst_f32::blo
 fn mkl_dnn_0_and_1() {
     let log = log(MKL_DNN);
     let expected = [
+        "1 conv f32 shape=2x3x9x9 filters=8 kernel=3x3 stride=1x1 pad=0x0 layout=nchw y=nhwc w=packed bias=per_filter",
         "1 pool f32 max shape=2x8x8x8 kernel=3x3 stride=2x2 pad=0:1x0:1 rounding=floor layout=nhwc",
         "1 pool_backward f32 avg_exclude_pad shape=2x8x8x8 kernel=2x2 stride=2x2 pad=0x0 rounding=floor layout=nchw",
         "1 gemm f32 m=2 n=10 k=96 bias=per_column",
@@ -86,8 +87,8 @@ fn mkl_dnn_0_and_1() {
         "1 gemm f32 m=7 n=5 k=6 b=t",
     ];
     assert_eq!(calls(&log), expected);
-    assert_eq!(microseconds(&log), [500, 125, 2000, 1000, 750].map(Some));
-    assert_eq!(skipped(&log), [("convolution", Some(3250)), ("reorder", Some(4))]);
+    assert_eq!(microseconds(&log), [3250, 500, 125, 2000, 1000, 750].map(Some));
+    assert_eq!(skipped(&log), [("reorder", Some(4))]);
     assert_notes(&log, &["0.x logs no types", "1.0 logs no scales", "blocked", "workspace"]);
 }
 

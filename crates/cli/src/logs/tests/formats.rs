@@ -140,7 +140,7 @@ fn onednn_2_calls() {
         "dnnl_verbose,create:cache_miss,cpu,matmul,gemm:jit,undef,src_f32::blocked:ab:f0,,,m1n1k1,0.1
          dnnl_verbose,exec,cpu,matmul,gemm:jit,undef,src_bf16::blocked:abc:f0 wei_bf16:p:blocked:aCB16b64c2b:f0 \
             dst_bf16::blocked:abc:f0,post_ops:'sum;eltwise_relu;';,,b6m3n5k4,0.5
-         dnnl_verbose,exec,cpu,convolution,jit:avx2,forward_inference,src_f32::blocked:abcd:f0,,alg:x,mb1_ic3,2\n",
+         dnnl_verbose,exec,cpu,lrn,jit:avx2,forward_inference,data_f32::blocked:abcd:f0,,alg:x,mb1ic3,2\n",
     );
     assert_eq!(calls(&early), ["1 gemm bf16 m=3 n=5 k=4 batch=6 activation=relu beta=1"]);
     assert_eq!(early.tally.skipped.0[0].1.total_seconds(), Some(0.002));

@@ -3,6 +3,7 @@
 mod dialects;
 mod formats;
 mod laws;
+mod layers;
 mod properties;
 
 use super::*;
