@@ -21,6 +21,8 @@ import numpy as np
 
 Call = Callable[[], object]
 
+EPS = 1e-5
+
 
 @dataclass
 class Pool:
@@ -119,6 +121,23 @@ def torch_activate(case: dict[str, Any], operands: list[Any]) -> Call:
     }[case["activation"]]
 
 
+def read_rows(case: dict[str, Any], operands: list[Any]) -> list[Any]:
+    """x, the gain, the bias and y."""
+    x, weights, y = (operand.view(np.float32).reshape(-1, case["n"]) for operand in operands[:3])
+    return [x, *weights, y]
+
+
+def torch_rows(case: dict[str, Any], operands: list[Any]) -> Call:
+    import torch
+
+    x, gain, bias, y = map(torch.from_numpy, read_rows(case, operands))
+    if case["function"] == "softmax":
+        return lambda: torch._softmax(x, 1, False, out=y)
+    if case["function"] == "layer_norm":
+        return kept(lambda: torch.layer_norm(x, gain.shape, gain, bias, EPS), y)
+    return kept(lambda: torch.rms_norm(x, gain.shape, gain, EPS), y)
+
+
 def torch_adaptive_pool(pool: Pool) -> Call:
     import torch
 
@@ -199,6 +218,41 @@ class OnnxRuntime:
         node = helper.make_node("MaxPool" if pool.kind == "max" else "AveragePool", ["x"], ["y"], **attributes)
         return self.bind(node, [], pool.source, pool.result)
 
+    def rows(self, case: dict[str, Any], operands: list[Any]) -> Call:
+        from onnx import helper, numpy_helper
+
+        x, gain, bias, y = read_rows(case, operands)
+        if case["function"] == "softmax":
+            return self.bind(helper.make_node("Softmax", ["x"], ["y"]), [], x, y)
+        name, constants = "SimplifiedLayerNormalization", [numpy_helper.from_array(gain, "gain")]
+        if case["function"] == "layer_norm":
+            name, constants = "LayerNormalization", [*constants, numpy_helper.from_array(bias, "bias")]
+        node = helper.make_node(name, ["x", *(constant.name for constant in constants)], ["y"], epsilon=EPS)
+        return self.bind(node, constants, x, y)
+
+    def quantised(self, case: dict[str, Any], operands: list[Any]) -> Call:
+        from onnx import helper, numpy_helper
+
+        m, n, k, bits = case["m"], case["n"], case["k"], int(case["format"][1])
+        blocks = operands[0].reshape(n, k // 32, -1)
+        scales, levels = blocks[..., :2].copy().view(np.float16).astype(np.float32).ravel(), blocks[..., 2:]
+        if bits == 8:
+            levels = levels ^ 128
+        else:
+            # It keeps neighbours in one byte, where GGUF keeps weights that are 16 apart.
+            nibbles = np.concatenate([levels & 15, levels >> 4], axis=2)
+            levels = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        options = {"K": k, "N": n, "bits": bits, "block_size": 32, "accuracy_level": 4}
+        node = helper.make_node("MatMulNBits", ["x", "w", "scales"], ["y"], domain="com.microsoft", **options)
+        constants = [numpy_helper.from_array(levels, "w"), numpy_helper.from_array(scales, "scales")]
+        x, y = (operand.view(np.float32).reshape(m, -1) for operand in operands[1:3])
+        return self.bind(node, constants, x, y)
+
+    def call(self, kind: str, case: dict[str, Any], operands: list[Any]) -> Call:
+        if kind == "pool":
+            return self.pool(read_pool(case, operands))
+        return {"conv": self.conv, "rows": self.rows, "quantised": self.quantised}[kind](case, operands)
+
     def conv(self, case: dict[str, Any], operands: list[Any]) -> Call:
         import onnx
 
@@ -242,7 +296,8 @@ def aligned(shape: tuple[int, ...]) -> Any:
 
 def torch_call(kind: str, case: dict[str, Any], operands: list[Any]) -> Call:
     if kind != "pool":
-        return {"gemm": torch_gemm, "conv": torch_conv, "activate": torch_activate}[kind](case, operands)
+        calls = {"gemm": torch_gemm, "conv": torch_conv, "activate": torch_activate, "rows": torch_rows}
+        return calls[kind](case, operands)
     pool = read_pool(case, operands)
     return torch_adaptive_pool(pool) if pool.adaptive else torch_pool(pool)
 
@@ -276,8 +331,7 @@ def main() -> None:
                 call = torch_call(kind, case, operands)
             else:
                 slots.clear()  # An earlier model's threads would spin beside this one's.
-                runtime = OnnxRuntime(threads, blocked=library == "ort-blocked")
-                call = runtime.conv(case, operands) if kind == "conv" else runtime.pool(read_pool(case, operands))
+                call = OnnxRuntime(threads, blocked=library == "ort-blocked").call(kind, case, operands)
             slots[load["slot"]] = call
             seconds = best_time(call, 0)
         else:

@@ -1,11 +1,11 @@
 //! Measures what the machine allows: for a gemm, as many multiply-adds on registers alone; for a
-//! level-1 op, its memory traffic on the same operands. The results mean nothing and are not checked.
+//! level-1 op or quantised weights, the memory traffic on the same operands. The results mean nothing and are not checked.
 
 mod fma;
 mod memory;
 
 use anyhow::{Result, bail};
-use harness::{Case, Runner, Setup, serve};
+use harness::{Case, Runner, Setup, VectorOp, serve};
 
 fn main() -> Result<()> {
     let setup = Setup::from_args()?;
@@ -20,6 +20,7 @@ fn main() -> Result<()> {
                 Ok(())
             }),
             Case::Vector(v) => memory::runner(pool, v.op),
+            Case::Quantised(_) => memory::runner(pool, VectorOp::Stats),
             _ => bail!("{case:?} has no ceiling"),
         })
     })

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use harness::{Conv, Gemm, Pool, PoolKind};
+use harness::{Conv, Gemm, Pool, PoolKind, Rows};
 
 use crate::shapes::{self, POOL_KINDS, Shape};
 
@@ -107,17 +107,24 @@ impl Draw {
         GEMM_CLASSES.into_iter().flat_map(class).collect()
     }
 
-    /// Rows times the n × k weights of a dense layer.
-    pub fn weights(self) -> Vec<Shape<Gemm>> {
+    /// Rows times the n × k weights of a dense layer, where k is a multiple of `block`.
+    pub fn weights(self, block: usize) -> Vec<Shape<Gemm>> {
         let class = |(class, rows): (&str, Sizes)| {
             self.class(class, shapes::gemm_name, |rng| {
-                let mut side =
-                    || WEIGHTS_STEP * log_uniform(rng, 768 / WEIGHTS_STEP..=4096 / WEIGHTS_STEP);
-                let (n, k) = (side(), side());
+                let [n, k] = [WEIGHTS_STEP, block]
+                    .map(|step| step * log_uniform(rng, 768 / step..=4096 / step));
                 shapes::gemm([log_uniform(rng, rows.clone()), n, k], [false, true], false).ok()
             })
         };
         WEIGHTS_CLASSES.into_iter().flat_map(class).collect()
+    }
+
+    pub fn rows(self) -> Vec<Shape<Rows>> {
+        self.class(
+            "rows",
+            |Rows { m, n, .. }| format!("rows-{m}x{n}"),
+            |rng| shapes::rows([64..=2000, 40..=2048].map(|sizes| log_uniform(rng, sizes))).ok(),
+        )
     }
 
     pub fn pools(self) -> Vec<Shape<Pool>> {

@@ -98,7 +98,15 @@ fn is(row: &Row, variant: &str, threads: usize) -> bool {
     (row.series.variant, row.series.threads) == (variant, threads)
 }
 
-pub const GOALS: [Goal; 29] = [
+/// Of a quantised product on one thread: whether it has one row, and the weights in a block.
+fn quantised(row: &Row) -> Option<(bool, usize)> {
+    match row.case {
+        Case::Quantised(q) if row.series.threads == 1 => Some((q.m == 1, q.format.block().0)),
+        _ => None,
+    }
+}
+
+pub const GOALS: [Goal; 34] = [
     over_peers(Suite::Gemm, |row| is(row, "f32", 1), 1.10, 1.10),
     over_peers(Suite::Gemm, |row| is(row, "f32", 2), 1.20, 1.20),
     over_peers(Suite::Gemm, |row| is(row, "f64", 1), 1.15, 1.10),
@@ -128,6 +136,23 @@ pub const GOALS: [Goal; 29] = [
         covers: |row| row.series.threads == 1,
         ..seeded(Suite::ConvBackward, PEER, [Some(0.9); 2])
     },
+    Goal {
+        covers: |row| quantised(row) == Some((false, 32)),
+        ..seeded(Suite::Quantised, PEER, [Some(1.2), Some(1.7)])
+    },
+    Goal {
+        covers: |row| quantised(row) == Some((false, 256)),
+        ..seeded(Suite::Quantised, PEER, [Some(1.0), Some(1.3)])
+    },
+    Goal {
+        covers: |row| matches!(quantised(row), Some((true, _))),
+        ..seeded(Suite::Quantised, PEER, [Some(1.0); 2])
+    },
+    Goal {
+        covers: |row| matches!(quantised(row), Some((true, _))),
+        ..seeded(Suite::Quantised, CEILING, [Some(0.85); 2])
+    },
+    Goal { covers: |row| row.series.threads == 1, ..seeded(Suite::Rows, PEER, [Some(1.2); 2]) },
     Goal { floor: Some(Floor::NineInTen(0.8)), ..seeded(Suite::Routes, BACKEND, [Some(0.97); 2]) },
     no_slower_than_baseline(Suite::Gemm),
     no_slower_than_baseline(Suite::Bf16),

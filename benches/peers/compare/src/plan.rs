@@ -30,7 +30,7 @@ pub struct Selection {
     #[arg(long, value_delimiter = ',', value_name = "PATTERNS")]
     only: Vec<String>,
     /// Only this type of B or of vectors; the other suites are f32
-    #[arg(long = "type", value_parser = ["f32", "f64", "f16", "bf16"])]
+    #[arg(long = "type", value_parser = ["f32", "f64", "f16", "bf16", "q8_0", "q4_0", "q4_k", "q6_k"])]
     ty: Option<String>,
     /// Only this layout of pooling and convolution
     #[arg(long, value_parser = ["nchw", "nhwc"])]
@@ -41,7 +41,7 @@ pub struct Selection {
     /// Only these beside polyblas and the baseline [default: all]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Library>,
-    /// Given shapes, named as the seeded ones are: MxNxK-NT-BETA, KIND-NxCxHxW-WINDOW-STRIDE-PAD, KIND-NxCxHxW-to-HxW or
+    /// Given shapes, named as the seeded ones are: MxNxK-NT-BETA, rows-MxN, KIND-NxCxHxW-WINDOW-STRIDE-PAD, KIND-NxCxHxW-to-HxW or
     /// conv-NxCxHxW-FILTERS-KERNEL-STRIDE-PAD-DILATION-GROUPS
     #[arg(long, value_delimiter = ',', value_name = "NAMES", value_parser = shapes::from_name)]
     shape: Vec<Shape<Case>>,
@@ -90,7 +90,10 @@ impl Selection {
         for (variant, case) in suite.variants(shape.case) {
             let (ty, layout) = match case {
                 Case::Pool(_) | Case::Conv(_) => ("f32", variant.split(' ').next()),
-                Case::Gemm(_) | Case::Activate(_) | Case::Vector(_) => (variant, None),
+                Case::Rows(_) => ("f32", None),
+                Case::Gemm(_) | Case::Quantised(_) | Case::Activate(_) | Case::Vector(_) => {
+                    (variant, None)
+                }
             };
             if self.ty.as_deref().is_some_and(|wanted| wanted != ty)
                 || self.layout.as_deref().zip(layout).is_some_and(|(wanted, own)| wanted != own)
@@ -146,7 +149,9 @@ impl Selection {
                 };
                 draw.gemms().into_iter().map(with_plain_b).collect()
             }
-            Suite::Packed | Suite::Half | Suite::Bf16 => cases(draw.weights(), Case::Gemm),
+            Suite::Packed | Suite::Half | Suite::Bf16 => cases(draw.weights(32), Case::Gemm),
+            Suite::Quantised => cases(draw.weights(256), Case::Gemm),
+            Suite::Rows => cases(draw.rows(), Case::Rows),
             Suite::Pool | Suite::Indices | Suite::Backward => cases(draw.pools(), Case::Pool),
             Suite::Routes => {
                 [cases(draw.gemms(), Case::Gemm), cases(draw.pools(), Case::Pool)].concat()
@@ -164,7 +169,7 @@ impl Selection {
         }
         let gemms = |built_in| shapes::read(self.gemm_shapes.as_deref(), built_in, shapes::gemms);
         Ok(match suite {
-            Suite::Routes | Suite::Adaptive => Vec::new(),
+            Suite::Routes | Suite::Adaptive | Suite::Quantised | Suite::Rows => Vec::new(),
             Suite::Conv | Suite::ConvFast | Suite::ConvBackward => cases(
                 shapes::read(self.conv_shapes.as_deref(), shapes::CONV, shapes::convs)?,
                 Case::Conv,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use harness::{Case, Conv, Gemm, HeapUse};
+use harness::{Case, Conv, Gemm, HeapUse, Quantised};
 
 use crate::estimate::{Sample, typical_seconds};
 use crate::library::Library;
@@ -60,7 +60,9 @@ impl Entry {
     pub fn is_packed(&self) -> bool {
         matches!(
             self.case,
-            Case::Gemm(Gemm { packed: true, .. }) | Case::Conv(Conv { packed: true, .. })
+            Case::Gemm(Gemm { packed: true, .. })
+                | Case::Conv(Conv { packed: true, .. })
+                | Case::Quantised(Quantised { packed: true, .. })
         )
     }
 

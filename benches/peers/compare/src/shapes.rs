@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use harness::{Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, Type};
+use harness::{Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, RowFunction, Rows, Type};
 
 pub const GEMM: &str = include_str!("../../shapes/gemm-shapes.tsv");
 pub const WEIGHTS: &str = include_str!("../../shapes/weights-shapes.tsv");
@@ -106,6 +106,10 @@ pub fn from_name(name: &str) -> Result<Shape<Case>> {
     let sizes = |field: usize| fields[field].split('x').collect::<Vec<_>>();
     let input = || sizes(1).try_into().ok().context("an image has 4 sizes");
     let case = match fields[..] {
+        ["rows", _] => {
+            let [m, n] = sizes(1).try_into().ok().context("rows have 2 sizes")?;
+            Case::Rows(rows([size(m)?, size(n)?])?)
+        }
         [_, transposed, beta] => {
             let [m, n, k] = sizes(0).try_into().ok().context("a product has 3 sizes")?;
             let (a, b) = transposed.split_at_checked(1).context("no transposes are given")?;
@@ -127,7 +131,7 @@ pub fn from_name(name: &str) -> Result<Shape<Case>> {
             Case::Conv(parse_conv(input()?, [filters, kernel, stride, pad, dilation, groups])?)
         }
         _ => bail!(
-            "a shape looks like 12x340x77-NT-1, max-1x64x56x56-3-2-1, max-1x64x56x56-to-7x7 or conv-1x64x56x56-64-3-1-1-1-1"
+            "a shape looks like 12x340x77-NT-1, rows-128x768, max-1x64x56x56-3-2-1, max-1x64x56x56-to-7x7 or conv-1x64x56x56-64-3-1-1-1-1"
         ),
     };
     Ok(Shape { class: "given".into(), name: name.into(), case })
@@ -141,6 +145,10 @@ pub fn gemm(
     [[m, k], [k, n], [m, n]].iter().try_for_each(|operand| limit(operand))?;
     let ty = Type::F32;
     Ok(Gemm { ty, b_type: ty, m, n, k, a_transposed, b_transposed, accumulate, packed: false })
+}
+
+pub fn rows([m, n]: [usize; 2]) -> Result<Rows> {
+    limit(&[m, n]).map(|()| Rows { function: RowFunction::Softmax, m, n })
 }
 
 fn parse_pool(

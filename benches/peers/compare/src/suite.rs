@@ -1,13 +1,18 @@
 //! The suites: which variants of a shape each measures, and on which libraries.
 
 use clap::ValueEnum;
-use harness::{Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, Type, Vector, VectorOp};
+use harness::{
+    BlockFormat, Case, Conv, ConvPass, Gemm, Pass, Pool, PoolKind, Quantised, RowFunction, Rows,
+    Type, Vector, VectorOp,
+};
 
 use crate::library::Library;
 use crate::row::Entry;
 
 /// Vectors of this size are far beyond the caches.
 pub const LARGE_VECTOR_BYTES: usize = 256 << 20;
+/// One row meets this many bytes of weights in turn, which no cache holds.
+const DECODED_BYTES: usize = 128 << 20;
 /// Products with every dimension this long are bound by arithmetic.
 const LARGE_GEMM_SIDE: usize = 512;
 /// libxsmm's kernels do no cache blocking, so they are meant for no longer sides.
@@ -25,6 +30,10 @@ pub enum Suite {
     Half,
     /// bf16 products, on weights that are packed and not.
     Bf16,
+    /// f32 rows on quantised weights with precision=int8, packed and not.
+    Quantised,
+    /// Softmax, layer norm and RMS norm.
+    Rows,
     /// Forward pooling.
     Pool,
     /// Max pooling with indices.
@@ -64,6 +73,8 @@ impl Suite {
             Self::Packed => "Packed f32 weights",
             Self::Half => "f32 rows on half weights",
             Self::Bf16 => "bf16 gemm",
+            Self::Quantised => "Quantised weights",
+            Self::Rows => "Softmax and norms",
             Self::Pool => "Pooling",
             Self::Indices => "Max pooling with indices",
             Self::Backward => "Backward pooling",
@@ -79,18 +90,21 @@ impl Suite {
 
     /// Whether our figure is that of packed weights.
     pub fn packs(self) -> bool {
-        matches!(self, Self::Packed | Self::Half | Self::Bf16 | Self::Conv | Self::ConvFast)
+        matches!(
+            self,
+            Self::Packed | Self::Half | Self::Bf16 | Self::Quantised | Self::Conv | Self::ConvFast
+        )
     }
 
     /// As many as keep a whole run to a few minutes.
     pub fn shapes_per_class(self) -> usize {
         match self {
             Self::Small => 48,
-            Self::Pool | Self::ConvFast => 10,
+            Self::Pool | Self::ConvFast | Self::Rows => 10,
             Self::Gemm => 8,
             Self::Indices | Self::Routes => 6,
             Self::Conv | Self::Adaptive => 5,
-            Self::Half | Self::Bf16 | Self::Backward | Self::ConvBackward => 3,
+            Self::Half | Self::Bf16 | Self::Quantised | Self::Backward | Self::ConvBackward => 3,
             Self::Packed | Self::Activate | Self::Level1 => 0,
         }
     }
@@ -123,6 +137,33 @@ impl Suite {
             (Self::Packed, Case::Gemm(g)) if (2..=64).contains(&g.m) => typed(g, &[(F32, F32)]),
             (Self::Half, Case::Gemm(g)) => typed(g, &[(F32, F16), (F32, Bf16)]),
             (Self::Bf16, Case::Gemm(g)) => typed(g, &[(Bf16, Bf16)]),
+            (Self::Quantised, Case::Gemm(Gemm { m, n, k, .. })) => {
+                use BlockFormat::*;
+                let case = |(name, format): (_, BlockFormat)| {
+                    let one = Quantised { format, m, n, k, copies: 1, packed: false };
+                    let copies = || {
+                        if m == 1 {
+                            DECODED_BYTES.div_ceil(n * one.row_bytes()).min(500)
+                        } else {
+                            1
+                        }
+                    };
+                    k.is_multiple_of(format.block().0)
+                        .then(|| (name, Case::Quantised(Quantised { copies: copies(), ..one })))
+                };
+                [("q8_0", Q8_0), ("q4_0", Q4_0), ("q4_k", Q4K), ("q6_k", Q6K)]
+                    .into_iter()
+                    .filter_map(case)
+                    .collect()
+            }
+            (Self::Rows, Case::Rows(rows)) => {
+                use RowFunction::*;
+                let functions =
+                    [("softmax", Softmax), ("layer_norm", LayerNorm), ("rms_norm", RmsNorm)];
+                functions
+                    .map(|(name, function)| (name, Case::Rows(Rows { function, ..rows })))
+                    .into()
+            }
             (Self::Routes, Case::Gemm(g)) => typed(g, &[(F32, F32)]),
             (Self::Adaptive, Case::Pool(pool)) if pool.adaptive => {
                 [pools(FORWARD, pool, Pass::Forward), pools(DX, pool, Pass::Backward)].concat()
@@ -176,6 +217,13 @@ impl Suite {
             }
             Case::Conv(conv) => return conv_entries(conv),
             Case::Activate(_) => plain.extend([Torch, Onednn]),
+            Case::Rows(_) => plain.extend([Torch, Ort]),
+            Case::Quantised(q) => {
+                plain.push(Ggml);
+                packed.push(Ggml);
+                plain.extend((q.m == 1).then_some(Ceiling));
+                packed.extend((q.m > 1 && q.format.block().0 == 32).then_some(Ort));
+            }
             Case::Pool(pool) if pool.adaptive => plain.push(Torch),
             Case::Pool(pool) => {
                 plain.push(Torch);
@@ -193,6 +241,7 @@ impl Suite {
         }
         let packed_case = match case {
             Case::Gemm(g) => Case::Gemm(harness::Gemm { packed: true, ..g }),
+            Case::Quantised(q) => Case::Quantised(Quantised { packed: true, ..q }),
             _ => case,
         };
         let packed = packed.into_iter().map(|library| Entry::new(library, packed_case));

@@ -11,7 +11,8 @@ fn figure(entry: &Entry) -> (f64, &'static str) {
     match entry.case {
         Case::Gemm(g) => (g.flops() / entry.seconds / 1e9, "GFLOP/s"),
         Case::Conv(conv) => (conv.flops() / entry.seconds / 1e9, "GFLOP/s"),
-        Case::Pool(_) | Case::Activate(_) => (entry.seconds * 1e6, "µs a call"),
+        Case::Quantised(q) => (q.flops() / entry.seconds / 1e9, "GFLOP/s"),
+        Case::Pool(_) | Case::Activate(_) | Case::Rows(_) => (entry.seconds * 1e6, "µs a call"),
         Case::Vector(v) => {
             let passes = match v.op {
                 VectorOp::Stats => 1,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Conv, Real};
+use crate::{Conv, Quantised, Real, Rows};
 
 /// alpha of scal: so close to -1 that millions of calls leave the data finite and normal.
 pub const SCAL_ALPHA: f64 = -1.0 - f32::EPSILON as f64;
@@ -23,6 +23,10 @@ pub enum Case {
     Conv(Conv),
     /// `out = activation(a)`.
     Activate(Activate),
+    /// `a` is the bytes of the weights, and `b` the rows.
+    Quantised(Quantised),
+    /// `a` is x, and `b` the gain and then the bias.
+    Rows(Rows),
 }
 
 impl Case {
@@ -52,6 +56,8 @@ impl Case {
                 [a, b, out, 0]
             }
             Case::Activate(Activate { n, .. }) => [4 * n, 0, 4 * n, 0],
+            Case::Quantised(q) => [q.copies * q.n * q.row_bytes(), 4 * q.m * q.k, 4 * q.m * q.n, 0],
+            Case::Rows(Rows { m, n, .. }) => [4 * m * n, 8 * n, 4 * m * n, 0],
         }
     }
 }

@@ -11,6 +11,7 @@ mod case;
 mod conv;
 mod heap;
 mod protocol;
+mod transformer;
 mod worker;
 
 pub use arena::{Arena, Operands, Real, Regions};
@@ -18,4 +19,5 @@ pub use case::*;
 pub use conv::{Conv, ConvPass};
 pub use heap::{CountingAllocator, HeapUse};
 pub use protocol::{Reply, Request};
+pub use transformer::{BlockFormat, EPS, Quantised, RowFunction, Rows};
 pub use worker::{Declined, Runner, Setup, repeat, serve};

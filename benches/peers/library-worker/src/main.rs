@@ -39,6 +39,7 @@ fn main() -> Result<()> {
             }
             ("onednn-matmul", Case::Gemm(g)) => onednn::matmul(library, g, bytes),
             ("ggml", Case::Gemm(g)) => ggml::gemm(library, g, bytes, setup.threads),
+            ("ggml", Case::Quantised(q)) => ggml::quantised(library, q, bytes, setup.threads),
             ("libxsmm", Case::Gemm(g)) if has_type(&g, Type::F32) => {
                 libxsmm::gemm::<f32>(library, g)
             }

@@ -1,6 +1,8 @@
 //! Runs polyblas as a user would: an engine from the environment, through the public API. Each timed call
 //! makes its own views, so their checks are in the figures.
 
+mod transformer;
+
 use std::env;
 
 use anyhow::{Context, Result, bail};
@@ -31,6 +33,8 @@ fn main() -> Result<()> {
             },
             Case::Conv(c) => conv(engine, c, arena, regions)?,
             Case::Activate(case) => activate(engine, case.activation),
+            Case::Quantised(q) => transformer::quantised(engine, q, arena, regions)?,
+            Case::Rows(case) => transformer::rows(engine, case),
             Case::Pool(p) => pool(engine, p),
             Case::Vector(Vector { op, ty: Type::F32, .. }) => vector::<f32>(engine, op),
             Case::Vector(Vector { op, ty: Type::F64, .. }) => vector::<f64>(engine, op),

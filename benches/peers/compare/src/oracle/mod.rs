@@ -2,12 +2,13 @@
 //!
 //! Most data are odd multiples of 1/16 below 1. Sums of their products are exact in any order,
 //! in f32 too, and the halves hold them exactly: so a result is either right or wrong, with no tolerance
-//! but the one rounding of a bf16 result, and Winograd's transforms.
+//! but the one rounding of a bf16 result, Winograd's transforms, and the rounding of activations to 8 bits.
 
 mod activation;
 mod conv;
 mod gemm;
 mod pool;
+mod transformer;
 mod vector;
 
 use anyhow::{Result, bail, ensure};
@@ -38,6 +39,8 @@ pub fn prepare(case: Case, arena: &mut Arena, regions: &Regions) -> Result<Box<d
         Case::Pool(pool) => Box::new(pool::Pooled::new(pool, arena, regions)?),
         Case::Conv(case) => Box::new(conv::expected(case, arena, regions)?),
         Case::Activate(case) => Box::new(activation::expected(case, arena, regions)?),
+        Case::Quantised(q) => Box::new(transformer::product(q, arena, regions)?),
+        Case::Rows(case) => Box::new(transformer::rows(case, arena, regions)?),
         Case::Vector(v) if v.ty == Type::F32 => {
             Box::new(vector::Level1::<f32>::new(v, arena, regions)?)
         }
