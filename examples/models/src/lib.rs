@@ -3,17 +3,18 @@
 //! # Design
 //!
 //! - Activations keep their channels innermost, in buffers of the engine. On a device they never leave it.
-//! - A convolution is im2col and one gemm. Its batch norm is folded into packed weights and a bias, its ReLU is the
-//!   gemm's epilogue, and the shortcut around it is `beta = 1`.
+//! - A layer is one convolution, with Winograd's transforms allowed. Its batch norm is folded into packed weights and a
+//!   bias, its ReLU is the epilogue, and the shortcut around it is `beta = 1`.
 
 mod conv;
 
 use std::mem::swap;
 
-use polyblas::{Buffer, Engine, MatMut, MatRef, Pool, PoolKind, TensorMut, TensorRef};
+use polyblas::Activation::{Identity, Relu};
+use polyblas::{Buffer, Engine, GemmOptions, MatMut, MatRef, Pool, PoolKind, TensorMut, TensorRef};
 use polyblas_snapshot::Snapshot;
 
-use crate::conv::{Conv, Finish, Geometry, Scratch};
+use crate::conv::Layer;
 
 /// The result of anything here: it may fail in the engine or in a file.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -25,84 +26,85 @@ pub const CLASSES: usize = 1000;
 
 /// Two convolutions, and a shortcut that has one of its own where the image shrinks.
 struct Block {
-    first: Conv,
-    second: Conv,
-    shortcut: Option<Conv>,
+    first: Layer,
+    second: Layer,
+    shortcut: Option<Layer>,
 }
 
 /// The network, with the buffers that its passes reuse.
 pub struct ResNet18 {
     engine: Engine,
-    stem: Conv,
+    stem: Layer,
     blocks: Vec<Block>,
-    classifier: Conv,
+    /// Its weights and its bias.
+    classifier: [Buffer<f32>; 2],
     activations: [Buffer<f32>; 3],
-    scratch: Scratch,
 }
 
 impl ResNet18 {
     /// Reads the weights into the engine's memory.
     pub fn load(engine: &Engine, model: &Snapshot) -> Result<Self> {
-        let conv =
-            |name: &str, norm: &str, geometry| Conv::with_norm(engine, model, name, norm, geometry);
-        let mut input = Geometry { side: SIDE, inputs: 3, outputs: 64, kernel: 7, stride: 2 };
-        let stem = conv("conv1", "bn1", input)?;
-        input = Geometry { side: SIDE / 4, inputs: 64, kernel: 3, ..input };
-
-        let mut blocks = Vec::new();
+        let stem = Layer::load(engine, model, ["conv1", "bn1"], [1, 3, SIDE, SIDE], [64, 7, 2])?;
+        let (mut blocks, mut input) = (Vec::new(), [1, 64, SIDE / 4, SIDE / 4]);
         for index in 0..8 {
-            let part = |name: &str| format!("layer{}.{}.{name}", index / 2 + 1, index % 2);
             let stride = if index > 0 && index % 2 == 0 { 2 } else { 1 };
-            let first = Geometry { outputs: input.inputs * stride, stride, ..input };
-            input =
-                Geometry { side: first.output_side(), inputs: first.outputs, stride: 1, ..first };
-            let shortcut = || {
-                conv(&part("downsample.0"), &part("downsample.1"), Geometry { kernel: 1, ..first })
+            let layer = |names: [&str; 2], from, kernel, stride| {
+                let [name, norm] =
+                    names.map(|name| format!("layer{}.{}.{name}", index / 2 + 1, index % 2));
+                Layer::load(
+                    engine,
+                    model,
+                    [&name, &norm],
+                    from,
+                    [64 << (index / 2), kernel, stride],
+                )
             };
-            blocks.push(Block {
-                first: conv(&part("conv1"), &part("bn1"), first)?,
-                second: conv(&part("conv2"), &part("bn2"), input)?,
-                shortcut: (stride == 2).then(shortcut).transpose()?,
-            });
+            let first = layer(["conv1", "bn1"], input, 3, stride)?;
+            let shortcut = (stride == 2)
+                .then(|| layer(["downsample.0", "downsample.1"], input, 1, 2))
+                .transpose()?;
+            input = first.output;
+            blocks.push(Block { first, second: layer(["conv2", "bn2"], input, 3, 1)?, shortcut });
         }
-
-        let dense = Geometry { side: 1, outputs: CLASSES, kernel: 1, ..input };
-        let (weights, bias) = (model.load("fc.weight")?, model.load("fc.bias")?);
+        let upload = |name| -> Result<_> { Ok(engine.upload(model.load(name)?.data())?) };
         let largest = || engine.zeros(64 * (SIDE / 2).pow(2));
         Ok(Self {
             engine: engine.clone(),
             stem,
             blocks,
-            classifier: Conv::new(engine.labelled("fc"), weights.data(), bias.data(), dense)?,
+            classifier: [upload("fc.weight")?, upload("fc.bias")?],
             activations: [largest()?, largest()?, largest()?],
-            scratch: Scratch::new(engine)?,
         })
     }
 
     /// The logits of a normalised image: [`SIDE`] rows of as many pixels, each red, green and blue.
     pub fn logits(&mut self, image: &[f32]) -> Result<Vec<f32>> {
-        let ([x, hidden, spare], scratch) = (&mut self.activations, &mut self.scratch);
+        let ([x, hidden, spare], [weights, bias]) = (&mut self.activations, &self.classifier);
         MatMut::row_major(x, SIDE, SIDE * 3)?.upload(image)?;
-        self.stem.run(x, hidden, Finish::Relu, scratch)?;
+        self.stem.run(x, 0.0, hidden, Relu)?;
         self.engine.pool(
             &Pool::max([3, 3]).stride([2, 2]).pad([1, 1]),
-            TensorRef::channels_last(hidden, [1, 64, SIDE / 2, SIDE / 2])?,
+            TensorRef::channels_last(hidden, self.stem.output)?,
             TensorMut::channels_last(x, [1, 64, SIDE / 4, SIDE / 4])?,
         )?;
         for block in &self.blocks {
-            block.first.run(x, hidden, Finish::Relu, scratch)?;
+            block.first.run(x, 0.0, hidden, Relu)?;
             if let Some(shortcut) = &block.shortcut {
-                shortcut.run(x, spare, Finish::Linear, scratch)?;
+                shortcut.run(x, 0.0, spare, Identity)?;
                 swap(x, spare);
             }
-            block.second.run(hidden, x, Finish::AddThenRelu, scratch)?;
+            block.second.run(hidden, 1.0, x, Relu)?;
         }
         self.engine.pool(
             &Pool::global(PoolKind::AvgExcludePad),
             TensorRef::channels_last(x, [1, 512, SIDE / 32, SIDE / 32])?,
             TensorMut::channels_last(hidden, [1, 512, 1, 1])?,
         )?;
-        self.classifier.run(hidden, x, Finish::Linear, scratch)?;
+        let (features, weights) =
+            (MatRef::row_major(hidden, 1, 512)?, MatRef::row_major(weights, CLASSES, 512)?);
+        let (logits, options) =
+            (MatMut::row_major(x, 1, CLASSES)?, GemmOptions::new().bias_per_column(bias));
+        self.engine.labelled("fc").gemm_with(1.0, features, weights.t(), 0.0, logits, options)?;
         Ok(MatRef::row_major(x, 1, CLASSES)?.to_vec()?)
     }
 }

@@ -9,7 +9,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use fastrand::Rng;
-use polyblas::{Engine, GemmOptions, Guard, MatMut, MatRef, Pool, Rounding, TensorMut, TensorRef};
+use polyblas::{
+    Activation, Conv, ConvOptions, Engine, GemmOptions, Guard, MatMut, MatRef, Pool, Rounding,
+    TensorLayout, TensorMut, TensorRef,
+};
 use polyblas_models::Result;
 use polyblas_snapshot::{Snapshot, Writer};
 
@@ -25,25 +28,25 @@ const CONVOLVED: [usize; 4] = [BATCH, CHANNELS, SIDE - 2, SIDE - 2];
 const POOLED: [usize; 4] = [BATCH, CHANNELS, (SIDE - 2).div_ceil(2), (SIDE - 2).div_ceil(2)];
 const PIXELS: usize = BATCH * CONVOLVED[2] * CONVOLVED[3];
 const FEATURES: usize = CHANNELS * POOLED[2] * POOLED[3];
-/// The classes: how far apart a line's pixels are if it runs across, down, or along either diagonal.
-const DIRECTIONS: [usize; 4] = [1, SIDE, SIDE + 1, SIDE - 1];
+const CLASSES: usize = 4;
+/// How far apart a line's pixels are if it runs across, down, or along either diagonal.
+const DIRECTIONS: [usize; CLASSES] = [1, SIDE, SIDE + 1, SIDE - 1];
 
 /// Noisy images with one line of five pixels each, and their classes, one-hot.
 fn generate(step: u64) -> (Vec<f32>, Vec<f32>) {
     let mut rng = Rng::with_seed(step);
     let mut images: Vec<f32> = (0..BATCH * SIDE * SIDE).map(|_| 0.4 * rng.f32() - 0.2).collect();
-    let mut targets = vec![0.0; BATCH * DIRECTIONS.len()];
-    for (image, target) in images.chunks_mut(SIDE * SIDE).zip(targets.chunks_mut(DIRECTIONS.len()))
-    {
+    let mut targets = vec![0.0; BATCH * CLASSES];
+    for (image, target) in images.chunks_mut(SIDE * SIDE).zip(targets.chunks_mut(CLASSES)) {
         let (class, centre) =
-            (rng.usize(..DIRECTIONS.len()), rng.usize(2..SIDE - 2) * SIDE + rng.usize(2..SIDE - 2));
+            (rng.usize(..CLASSES), rng.usize(2..SIDE - 2) * SIDE + rng.usize(2..SIDE - 2));
         (0..5).for_each(|at| image[centre + at * DIRECTIONS[class] - 2 * DIRECTIONS[class]] += 1.0);
         target[class] = 1.0;
     }
     (images, targets)
 }
 
-/// `y = x·weights + bias`. On the patches of an image, this is a convolution.
+/// The weights have a row for each input or tap, and a column for each output.
 struct Layer {
     name: &'static str,
     /// Labelled with the name, which is how the guard knows it.
@@ -66,30 +69,11 @@ impl Layer {
         Self { name, engine: engine.labelled(name), shape, weights, bias: vec![0.0; outputs] }
     }
 
-    fn weights(&self) -> Result<MatRef<'_, f32>> {
-        Ok(MatRef::row_major(&self.weights, self.shape[0], self.shape[1])?)
-    }
-
-    fn forward(&self, x: MatRef<'_, f32>, options: GemmOptions<'_, f32>) -> Result<Vec<f32>> {
-        let (rows, outputs) = (x.layout().rows(), self.shape[1]);
-        let (mut y, options) = (vec![0.0; rows * outputs], options.bias_per_column(&self.bias));
-        self.engine.gemm_with(
-            1.0,
-            x,
-            self.weights()?,
-            0.0,
-            MatMut::row_major(&mut y, rows, outputs)?,
-            options,
-        )?;
-        Ok(y)
-    }
-
-    /// One step against the gradient, which `beta = 1` adds straight to the weights.
-    fn descend(&mut self, x: MatRef<'_, f32>, dy: MatRef<'_, f32>, rate: f32) -> Result<()> {
+    /// One step against the gradient. That of the bias is the sum of the rows of `dy`.
+    fn descend(&mut self, d_weights: &[f32], dy: MatRef<'_, f32>, rate: f32) -> Result<()> {
         let (alpha, ones) =
-            (-rate / BATCH as f32, MatRef::strided(&[1.0f32], 0, [1, x.layout().rows()], [0, 0])?);
-        let weights = MatMut::row_major(&mut self.weights, self.shape[0], self.shape[1])?;
-        self.engine.gemm(alpha, x.t(), dy, 1.0, weights)?;
+            (-rate / BATCH as f32, MatRef::strided(&[1.0f32], 0, [1, dy.layout().rows()], [0, 0])?);
+        self.engine.axpy(alpha, d_weights, &mut self.weights)?;
         Ok(self.engine.gemm(alpha, ones, dy, 1.0, MatMut::from(&mut self.bias))?)
     }
 }
@@ -97,50 +81,74 @@ impl Layer {
 /// Learns from the images of one step, and returns their mean squared error.
 fn learn(engine: &Engine, [conv, dense]: &mut [Layer; 2], step: u64, rate: f32) -> Result<f64> {
     let (images, targets) = generate(step);
-    // im2col: each column of the patches is all the images, shifted by one tap.
-    let (mut patches, side) = (vec![0.0; TAPS * PIXELS], CONVOLVED[2]);
-    for (tap, column) in patches.chunks_mut(PIXELS).enumerate() {
-        let (row, col) = (tap / 3, tap % 3);
-        let shifted =
-            MatRef::batched(&images, BATCH, SIDE, SIDE)?.block(row..row + side, col..col + side)?;
-        conv.engine.copy(shifted, MatMut::batched(column, BATCH, side, side)?)?;
-    }
-    let patches = MatRef::col_major(&patches, PIXELS, TAPS)?;
-    let convolved = conv.forward(patches, GemmOptions::new().relu())?;
+    let (images, mut convolved) =
+        (TensorRef::dense(&images, [BATCH, 1, SIDE, SIDE])?, vec![0.0; PIXELS * CHANNELS]);
+    let filters =
+        TensorLayout::new(&[CHANNELS, 1, 3, 3], &[1, 0, 3 * CHANNELS as isize, CHANNELS as isize])?;
+    let (w, y) = (
+        TensorRef::with_layout(&conv.weights, 0, filters)?,
+        TensorMut::channels_last(&mut convolved, CONVOLVED)?,
+    );
+    conv.engine.conv_with(
+        &Conv::new(),
+        images,
+        w,
+        y,
+        ConvOptions::new().bias(&conv.bias).activation(Activation::Relu),
+    )?;
 
     let (pool, pooler) = (Pool::max([2, 2]).rounding(Rounding::Full), engine.labelled("pool"));
     let (to_pool, mut pooled) =
         (TensorRef::channels_last(&convolved, CONVOLVED)?, vec![0.0; BATCH * FEATURES]);
     pooler.pool(&pool, to_pool, TensorMut::channels_last(&mut pooled, POOLED)?)?;
-    let features = MatRef::row_major(&pooled, BATCH, FEATURES)?;
-    let mut errors = dense.forward(features, GemmOptions::new())?;
+    let (features, w) = (
+        MatRef::row_major(&pooled, BATCH, FEATURES)?,
+        MatRef::row_major(&dense.weights, FEATURES, CLASSES)?,
+    );
+    let (mut errors, options) =
+        (vec![0.0; BATCH * CLASSES], GemmOptions::new().bias_per_column(&dense.bias));
+    dense.engine.gemm_with(
+        1.0,
+        features,
+        w,
+        0.0,
+        MatMut::row_major(&mut errors, BATCH, CLASSES)?,
+        options,
+    )?;
     dense.engine.axpy(-1.0, &targets, &mut errors)?;
 
-    let (dy, mut d_pooled) =
-        (MatRef::row_major(&errors, BATCH, DIRECTIONS.len())?, vec![0.0; pooled.len()]);
+    let (dy, mut d_pooled, mut dw) =
+        (MatRef::row_major(&errors, BATCH, CLASSES)?, pooled.clone(), dense.weights.clone());
+    dense.engine.gemm(1.0, dy, w.t(), 0.0, MatMut::row_major(&mut d_pooled, BATCH, FEATURES)?)?;
     dense.engine.gemm(
         1.0,
+        features.t(),
         dy,
-        dense.weights()?.t(),
         0.0,
-        MatMut::row_major(&mut d_pooled, BATCH, FEATURES)?,
+        MatMut::row_major(&mut dw, FEATURES, CLASSES)?,
     )?;
-    dense.descend(features, dy, rate)?;
+    dense.descend(&dw, dy, rate)?;
     // ReLU passes no gradient where it gave zero. Only each window's max gets any, so it is enough to look at those.
     d_pooled
         .iter_mut()
         .zip(&pooled)
         .filter(|(_, max)| **max == 0.0)
         .for_each(|(gradient, _)| *gradient = 0.0);
-    let (dy, mut d_convolved) =
-        (TensorRef::channels_last(&d_pooled, POOLED)?, vec![0.0; convolved.len()]);
+    let (dy, mut d_convolved) = (TensorRef::channels_last(&d_pooled, POOLED)?, convolved.clone());
     pooler.pool_backward(
         &pool,
         to_pool,
         dy,
         TensorMut::channels_last(&mut d_convolved, CONVOLVED)?,
     )?;
-    conv.descend(patches, MatRef::row_major(&d_convolved, PIXELS, CHANNELS)?, rate)?;
+    let (dy, mut dw) = (TensorRef::channels_last(&d_convolved, CONVOLVED)?, conv.weights.clone());
+    conv.engine.conv_backward_weights(
+        &Conv::new(),
+        images,
+        dy,
+        TensorMut::with_layout(&mut dw, 0, filters)?,
+    )?;
+    conv.descend(&dw, MatRef::row_major(&d_convolved, PIXELS, CHANNELS)?, rate)?;
     Ok(errors.iter().map(|&error| f64::from(error).powi(2)).sum::<f64>() / BATCH as f64)
 }
 
@@ -179,7 +187,7 @@ fn train() -> Result<()> {
     let (engine, rng) =
         (Engine::builder().with_env().guard(Guard::Error).build()?, &mut Rng::with_seed(u64::MAX));
     let conv = Layer::new(&engine, "conv", [TAPS, CHANNELS], rng);
-    let mut layers = [conv, Layer::new(&engine, "dense", [FEATURES, DIRECTIONS.len()], rng)];
+    let mut layers = [conv, Layer::new(&engine, "dense", [FEATURES, CLASSES], rng)];
     let done = if path.exists() { resume(path, &mut layers)? } else { 0 };
     for step in (done..steps).map(|done| done + 1) {
         let loss = learn(&engine, &mut layers, step, rate)
