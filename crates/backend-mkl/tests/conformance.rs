@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use polyblas_backend::{
-    Backend, Call, DType, Decline, ErrorKind, Features, MatLayout, MatOrder, Op,
+    Activation, Backend, Call, DType, Decline, ErrorKind, Features, MatLayout, MatOrder, Op,
 };
 use polyblas_conformance::Suite;
 use polyblas_mkl::MklBackend;
@@ -24,6 +24,10 @@ fn is_supported(call: &Call) -> bool {
         && match call.op() {
             Op::Gemm(op) => {
                 op.a_type().or(op.b_type()).is_none()
+                    && !matches!(
+                        op.activation(),
+                        Activation::Gelu | Activation::GeluTanh | Activation::Silu
+                    )
                     && [op.a(), op.b(), op.c()].into_iter().all(is_blas_matrix)
             }
             Op::Copy(_) | Op::Scal(_) | Op::Fill(_) | Op::Axpy(_) | Op::Dot(_) => {

@@ -19,7 +19,8 @@ fn has_plain_windows(geometry: &PoolGeometry) -> bool {
     let may_overhang =
         geometry.rounding() == Rounding::Ceil && geometry.kind() != PoolKind::AvgIncludePad;
     let is_plain = |axis: &PoolAxis| {
-        axis.kernel <= 16.min(4 * axis.input)
+        !axis.is_adaptive
+            && axis.kernel <= 16.min(4 * axis.input)
             && axis.dilation <= axis.input
             && (0..axis.output).all(|window| {
                 axis.taps(window).count > 0
@@ -52,12 +53,17 @@ fn is_supported(call: &Call) -> bool {
     };
     operands.iter().all(|operand| operand.dtype == DType::F32 && operand.layout.span() < 1 << 28)
         && match call.op() {
-            Op::Gemm(op) => [op.a(), op.b(), op.c()].iter().all(|matrix| {
-                matrix
-                    .leading_dimension(MatOrder::RowMajor)
-                    .or(matrix.leading_dimension(MatOrder::ColMajor))
-                    .is_some()
-            }),
+            Op::Gemm(op) => {
+                !matches!(
+                    op.activation(),
+                    Activation::Gelu | Activation::GeluTanh | Activation::Silu
+                ) && [op.a(), op.b(), op.c()].iter().all(|matrix| {
+                    matrix
+                        .leading_dimension(MatOrder::RowMajor)
+                        .or(matrix.leading_dimension(MatOrder::ColMajor))
+                        .is_some()
+                })
+            }
             Op::Pool(op) => is_plain(op.geometry()),
             Op::PoolBackward(op) => is_plain(op.geometry()),
             Op::Conv(op) => is_convolved(op.geometry(), op.activation()),

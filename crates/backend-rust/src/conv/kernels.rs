@@ -81,12 +81,14 @@ impl Microkernels {
     /// The CPU must have the instruction set. The tensors must hold scalars, and be valid wherever the product reaches.
     pub unsafe fn multiply(&self, product: &Product<'_>) {
         let Product { rows, runs, steps, step, operands, groups, cols, beta } = *product;
-        let Some((whole, narrow)) = self.tiles.split_last() else { return };
         let mut done = 0;
         while done < cols {
             let left = cols - done;
-            let fitting = narrow.iter().find(|tiles| tiles.cols >= left).or(narrow.last());
-            let tiles = fitting.filter(|_| left < self.nr).unwrap_or(whole);
+            let usable = self.tiles.iter().filter(|tiles| !tiles.is_whole || tiles.cols <= left);
+            let Some(tiles) = usable.clone().find(|tiles| tiles.cols >= left).or(usable.last())
+            else {
+                return;
+            };
             let width = tiles.cols.min(left);
             // A has no columns.
             let columns = |count: usize| [0, count as isize, count as isize];

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use polyblas_backend::{BlockFormat, BlockLayout};
 
-use super::kernels::{Lookahead, PANEL};
+use super::kernels::{Ahead, CACHE_LINE, Lookahead, PANEL};
 use super::matrix::assert_within;
+use crate::simd::prefetch;
+
+/// How many bytes ahead of its loads a tile prefetches packed blocks.
+const PREFETCH_DISTANCE: usize = 4608;
 
 /// A block of a B whose columns are rows of quantised blocks.
 #[derive(Clone, Copy)]
@@ -82,7 +86,29 @@ impl<'a> Blocks<'a> {
             room.fill(0);
         }
         self.format.interleave(&rows[self.first_byte..], self.row_bytes, room);
+        for row in rows.chunks(self.row_bytes) {
+            // After its last block, the same row of a later panel is read.
+            let end = self.first_byte + self.len;
+            let next = row.as_ptr().wrapping_add(if end < self.row_bytes {
+                end
+            } else {
+                2 * PANEL * self.row_bytes
+            });
+            (0..self.len).step_by(CACHE_LINE).for_each(|line| prefetch(next.wrapping_add(line)));
+        }
         room
+    }
+
+    /// What a tile of so many panels prefetches while it reads these groups.
+    #[inline]
+    pub fn ahead(&self, groups: Range<usize>, panels: usize) -> Ahead {
+        let (left, skip) =
+            (PANEL * (self.row_bytes - self.first_byte), (panels - 1) * PANEL * self.row_bytes);
+        if self.packed_cols == 0 {
+            Ahead::default()
+        } else {
+            Ahead { groups, left, skip, distance: PREFETCH_DISTANCE }
+        }
     }
 
     /// A cursor that prefetches it within `calls` calls.

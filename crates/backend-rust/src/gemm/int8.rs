@@ -49,32 +49,25 @@ pub(super) fn multiply(product: &Product<'_>, record: &KernelRecord) -> Result<(
                 let a = if copies_a { record.pack_a(a, a_buffer) } else { a };
                 int8.round(a, &mut rounded[strip.start * groups..strip.end * groups]);
             }
-            let chunk =
-                |step: usize, col: usize| (step..end.min(step + KC), col.min(n)..n.min(col + nr));
             for col in (0..n).step_by(nr) {
                 for step in (first..end).step_by(KC) {
-                    let (steps, cols) = chunk(step, col);
+                    let (steps, cols) = (step..end.min(step + KC), col..n.min(col + nr));
                     let (own, count) = (b.block(steps.clone(), cols.clone()), steps.len() / GROUP);
-                    let (next_steps, next_cols) = if steps.end < end {
-                        chunk(steps.end, col)
-                    } else {
-                        chunk(first, col + nr)
-                    };
-                    let mut lookahead =
-                        b.block(next_steps, next_cols).lookahead(strips.len() * count);
                     let left = own.panel(0, first_room);
                     let panels = [
                         left,
                         if cols.len() > PANEL { own.panel(PANEL, second_room) } else { left },
                     ];
                     let output = slab.output.for_steps(&steps, k).block(0..rows.len(), cols);
-                    for strip in strips.iter() {
+                    let shares = Pieces::count(count, strips.len(), 1);
+                    for (index, strip) in strips.iter().enumerate() {
                         let start = strip.start * groups + (step - first) / GROUP * strip.len();
                         let (a, tile) = (
                             &rounded[start..][..count * strip.len()],
                             output.block(strip, 0..output.c.cols),
                         );
-                        int8.multiply(a, panels, count, &tile, &mut lookahead);
+                        let share = if index < shares.len() { shares.get(index) } else { 0..0 };
+                        int8.multiply(a, panels, count, &tile, own.ahead(share, nr / PANEL));
                     }
                     record.finish(&output);
                 }

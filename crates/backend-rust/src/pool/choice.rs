@@ -218,8 +218,6 @@ impl MaxGradient {
         } else if gather <= scatter && channels > 1 && most_taps <= MOST_TAPS && depth.dilation == 1
         {
             Self::Gather
-        } else if is_adaptive {
-            Self::ScalarScatter
         } else if height.kernel == 1
             || span <= MAX_PLANE / 2 && span as u64 * (width.input as u64) < 1 << 32
         {

@@ -42,7 +42,7 @@ impl<'a> Sums<'a> {
     }
 
     /// Adds the gradients of some windows, whose extents meet the tile. Blocks of them share one
-    /// table of tests, since rows and planes of windows differ only by a constant.
+    /// table of tests, since rows and planes of windows differ only by a constant, unless they are adaptive.
     ///
     /// # Safety
     /// Both tensors must hold the windows at the same offsets, densely from `H` inwards, and dy scalars.
@@ -60,12 +60,23 @@ impl<'a> Sums<'a> {
         let has_planes = windows.size[D] == 1 && dy.is_dense(P, windows.size);
         let fits = |size: Point| volume(size) <= most && (size[P] == 1 || has_planes);
         let size = shrink(windows.with(D, 0..1).size, &[(P, 1), (H, 1), (W, 1), (C, 1)], &fits);
-        let (_stage, tables) = Stage::new([(DType::I32, volume(size)); 4])?;
-        // SAFETY: these are four parts of the stage.
-        let [firsts, limits, origins, offsets] =
+        let (_stage, tables) = Stage::new([(DType::I32, volume(size)); 5])?;
+        // SAFETY: these are five parts of the stage.
+        let [firsts, spans, limits, origins, offsets] =
             tables.map(|table| unsafe { table.table::<u32>(volume(size)) });
         let mut column_size = windows.size;
         (column_size[W], column_size[C]) = (size[W], size[C]);
+        // The first index of a row of windows, which may lie in the padding, and how many indices it spans.
+        let extent = |row: usize| {
+            let (first, count) = match height.is_adaptive {
+                true => (height.taps(row).first, height.taps(row).count),
+                false => ((row * height.stride).wrapping_sub(height.pad_lo), height.kernel),
+            };
+            (first.wrapping_mul(row_len), (count * row_len) as u32)
+        };
+        if height.is_adaptive {
+            column_size[H] = size[H];
+        }
         for column in windows.tiles(column_size) {
             let mut len = 0;
             for taps in column.range(W).map(|col| width.taps(col)) {
@@ -77,22 +88,27 @@ impl<'a> Sums<'a> {
                     len += 1;
                 }
             }
-            let row_step = height.stride.wrapping_mul(row_len) as u32;
-            for (count, first, origin) in
-                [(size[H], row_step, 0), (size[P], 0, (pixels * pixel) as u32)]
-            {
-                for at in len..count * len {
-                    (firsts[at], limits[at]) =
-                        (firsts[at - len].wrapping_add(first), limits[at - len]);
-                    origins[at] = origins[at - len] + origin;
+            let (rows, top) = (size[H].min(column.size[H]), extent(column.start[H]).0);
+            for row in 0..rows {
+                let (first, span) = extent(column.start[H] + row);
+                for at in 0..len {
+                    let (to, first) =
+                        (row * len + at, firsts[at].wrapping_add(first.wrapping_sub(top) as u32));
+                    (firsts[to], spans[to], limits[to], origins[to]) =
+                        (first, span, limits[at], origins[at]);
                 }
-                len *= count;
+            }
+            len *= rows;
+            for at in len..size[P] * len {
+                (firsts[at], spans[at], limits[at]) =
+                    (firsts[at - len], spans[at - len], limits[at - len]);
+                origins[at] = origins[at - len] + (pixels * pixel) as u32;
             }
             for block in column.tiles(size) {
                 let (at, len, slices) =
                     (block.start, volume(block.size), depth.taps(block.start[D]));
                 let origin = (at[P] - tile.start[P]) * pixels * pixel + at[C] - tile.start[C];
-                let top = (at[H] * height.stride).wrapping_sub(height.pad_lo).wrapping_mul(row_len);
+                let top = extent(at[H]).0;
                 let bottom = self.axes[1].reach(block.range(H)).end * row_len;
                 let skipped = tile.start[D].saturating_sub(slices.first).div_ceil(depth.dilation);
                 let slices = (skipped..slices.count).map(|tap| slices.first + tap * depth.dilation);
@@ -105,9 +121,8 @@ impl<'a> Sums<'a> {
                         indices: block_of(&indices, at, &[], len),
                         dy: dy.block(dy.offset(at), &[], len),
                         dx: self.dx.block(self.dx.offset(tile.start), &[], volume(tile.size)),
-                        tests: [firsts, limits, origins],
+                        tests: [firsts, spans, limits, origins],
                         first: start.wrapping_add(top) as u32,
-                        span: (height.kernel * row_len) as u32,
                         unit,
                         held: (held.start as u32, held.len() as u32),
                         origin: origin.wrapping_sub(first_held * pixel) as u32,

@@ -13,7 +13,7 @@ use crate::workers::{Shared, Workers};
 /// The most columns of a chunk, and the most rows and, if it has several, bytes of a batch.
 const CHUNK: usize = 4096;
 const MOST_ROWS: usize = 16;
-const BATCH_BYTES: usize = 4 << 10;
+const BATCH_BYTES: usize = 16 << 10;
 /// The elements that repay handing work to one more thread.
 const ELEMENTS_PER_THREAD: usize = 8 << 10;
 

@@ -47,9 +47,9 @@ pub(super) struct Passes<S> {
     pub logits: unsafe fn(&mut Pass<'_, S>),
     /// Raises `shift` to the max of `from`. It passes over NaN.
     pub maxima: unsafe fn(&mut Pass<'_, S>),
-    /// `to = 2^((from − shift)·factor)`, which is added to `sum`.
+    /// `to = 2^((from − shift)·factor)`, which is added to `sum`. It has time to prefetch the `others`.
     pub powers: unsafe fn(&mut Pass<'_, S>),
-    /// `to = to·offset`, and 0 past `len`.
+    /// `to = from·offset`, and 0 past `len`.
     pub shares: unsafe fn(&mut Pass<'_, S>),
     /// Adds `from·scale − shift` to `sum`, and its square to `squares`.
     pub moments: unsafe fn(&mut Pass<'_, S>),
@@ -155,12 +155,13 @@ pass!(maxima, |job, row, index| {
 });
 
 pass!(powers, |job, row, index| {
-    let (from, to, ahead) = (job.from.at(index, 0), job.to.at(index, 0), job.ahead);
+    let (from, to, wanted) = (job.from.at(index, 0), job.to.at(index, 0), [job.others[0].at(index, 0), job.others[1].at(index, 0)]);
     let (shift, factor, mut sums) = (V::splat(row.shift), V::splat(row.factor), [V::zero(); 2]);
 } |at, N, tail| {
     let mut exponents = [shift; N];
     for vector in 0..N {
-        prefetch(from.wrapping_offset(ahead).wrapping_add(at + vector * V::LANES));
+        prefetch(wanted[0].wrapping_add(at + vector * V::LANES));
+        prefetch(wanted[1].wrapping_add(at + vector * V::LANES));
         let exponent = load::<V>(from, at, vector, tail).sub(shift).mul(factor);
         exponents[vector] = padded(exponent, tail, V::splat(Float::neg_infinity()));
     }
@@ -174,10 +175,10 @@ pass!(powers, |job, row, index| {
 });
 
 pass!(shares, |job, row, index| {
-    let (to, factor) = (job.to.at(index, 0), V::splat(row.offset));
+    let (from, to, factor) = (job.from.at(index, 0), job.to.at(index, 0), V::splat(row.offset));
 } |at, N, tail| {
     for vector in 0..N {
-        store(load::<V>(to, at, vector, tail).mul(factor), to, at, vector, tail);
+        store(load::<V>(from, at, vector, tail).mul(factor), to, at, vector, tail);
     }
 } {
     if row.len < job.cols {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use polyblas_backend::{Result, Scalar, Softmax};
 
 use super::batch::{Batch, Format, Operand, each_batch};
-use super::kernels::Row;
+use super::kernels::{Pass, Row};
 use crate::block::Strided;
 use crate::workers::Workers;
 
@@ -45,7 +45,8 @@ pub(super) unsafe fn run<S: Scalar>(
             for (state, row) in batch.state.iter_mut().zip(batch.rows.clone()) {
                 state.len = op.visible(row).saturating_sub(cols.start).min(cols.len());
             }
-            if keeps { batch.in_place(&y, cols).unwrap_or(room) } else { room }
+            // The room's rows are aligned, so it is the faster place.
+            batch.in_place(&y, cols).filter(|_| chunks.len() > 1).unwrap_or(room)
         };
         let logits =
             |batch: &mut Batch<'_, S>, cols: &Range<usize>, to: Strided<S>, is_kept: bool| {
@@ -71,7 +72,10 @@ pub(super) unsafe fn run<S: Scalar>(
         for cols in chunks.iter() {
             let to = work(batch, &cols);
             let from = logits(batch, &cols, to, keeps);
-            (passes.powers)(&mut batch.pass(&cols, from, to));
+            let others = [(&x, batch.rows.len()), (&y, 0)].map(|(operand, rows)| {
+                batch.in_place(operand, &cols).map_or(room, |chunk| chunk.from(rows, 0))
+            });
+            (passes.powers)(&mut Pass { others, ..batch.pass(&cols, from, to) });
         }
         for row in &mut *batch.state {
             row.offset = if row.sum.is_zero() { row.sum } else { row.sum.recip() };
@@ -82,8 +86,9 @@ pub(super) unsafe fn run<S: Scalar>(
                 let from = logits(batch, &cols, to, false);
                 (passes.powers)(&mut batch.pass(&cols, from, to));
             }
-            (passes.shares)(&mut batch.pass(&cols, to, to));
-            batch.write(to, &y, &cols);
+            let result = batch.in_place(&y, &cols).unwrap_or(to);
+            (passes.shares)(&mut batch.pass(&cols, to, result));
+            batch.write(result, &y, &cols);
         }
     })
 }

@@ -7,11 +7,13 @@
     reason = "iterator adapters may not be inlined, and then nothing unrolls"
 )]
 
-use super::Lookahead;
+use std::ops::Range;
+
+use super::CACHE_LINE;
 use super::formats::{ByFormat, Format, GROUP, PANEL, by_format};
 use crate::block::Strided;
-use crate::simd::Vector;
 use crate::simd::words::{ByteDots, Words};
+use crate::simd::{Vector, prefetch};
 
 /// A group of one row of A.
 #[derive(Clone, Copy)]
@@ -38,9 +40,31 @@ pub(super) struct Int8Tile {
     pub cols: usize,
     pub alpha: f32,
     pub beta: f32,
+    pub ahead: Ahead,
 }
 
-type TileCode = unsafe fn(&Int8Tile, &mut Lookahead);
+/// What a tile prefetches of packed panels. Memory serves a core only as fast as it has lines in flight, and the hardware
+/// does not follow the order in which a block is read.
+#[derive(Clone, Default)]
+pub(in crate::gemm) struct Ahead {
+    /// The strips of a slab share the groups.
+    pub groups: Range<usize>,
+    /// The bytes up to the end of a panel, and from there to the panel that takes its place in the next tile.
+    pub left: usize,
+    pub skip: usize,
+    pub distance: usize,
+}
+
+impl Ahead {
+    /// The offset to ask for while this one is read.
+    #[inline(always)]
+    fn lead(&self, offset: usize) -> usize {
+        let lead = offset + self.distance;
+        if lead < self.left { lead } else { lead + self.skip }
+    }
+}
+
+type TileCode = unsafe fn(&Int8Tile);
 
 /// The kernels for one format.
 pub(super) struct Int8Kernels {
@@ -129,10 +153,7 @@ unsafe fn round<B: ByteDots, F: Format>(
 
 /// # Safety
 /// The CPU must have `B`. A and the panels must hold the groups, and C the rows and columns.
-unsafe fn tile<B: ByteDots, F: Format, const ROWS: usize, const VECTORS: usize>(
-    job: &Int8Tile,
-    lookahead: &mut Lookahead,
-) {
+unsafe fn tile<B: ByteDots, F: Format, const ROWS: usize, const VECTORS: usize>(job: &Int8Tile) {
     type V<B> = <B as ByteDots>::Vector;
     let (lanes, sums_halves) = (V::<B>::LANES, B::SUMS_HALVES && F::BITS == 4);
     macro_rules! each {
@@ -151,8 +172,14 @@ unsafe fn tile<B: ByteDots, F: Format, const ROWS: usize, const VECTORS: usize>(
             move || {
                 let mut sums = [[V::<B>::zero(); VECTORS]; ROWS];
                 for index in 0..job.groups {
-                    if lookahead.is_active() {
-                        lookahead.step();
+                    if job.ahead.groups.contains(&index) {
+                        let bytes = const { PANEL * F::FORMAT.block_bytes() / F::GROUPS };
+                        let lead = job.ahead.lead(index * bytes);
+                        for panel in 0..(VECTORS * lanes).div_ceil(PANEL) {
+                            for line in 0..bytes.div_ceil(CACHE_LINE) {
+                                prefetch(job.panels[panel].wrapping_add(lead + line * CACHE_LINE));
+                            }
+                        }
                     }
                     let a = &*job.a.add(index * ROWS).cast::<[Rounded; ROWS]>();
                     let (first, group) = F::locate(job.panels[0], 0, index);

@@ -21,7 +21,7 @@ mod tiling;
 pub(crate) use finish::{Finish, finish};
 pub(super) use formats::{GROUP, PANEL};
 pub(super) use grid::RawPanels;
-pub(super) use int8::Rounded;
+pub(super) use int8::{Ahead, Rounded};
 pub(super) use lookahead::{CACHE_LINE, Lookahead};
 pub(crate) use patches::{PatchTiles, Patches, Row, Run};
 use polyblas_backend::exhaustive::Float;

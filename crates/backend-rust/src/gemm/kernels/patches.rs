@@ -11,7 +11,6 @@
 use super::CACHE_LINE;
 use super::factors::Widened;
 use super::grid::PANEL_LEAD;
-use super::table::MR;
 use super::tile::{ADJACENT, Edge, MASKED, Scaling, Tile, WHOLE, is_wide};
 use super::tiling::heights;
 use crate::simd::{Vector, count_down, opaque, opaque_offset};
@@ -46,22 +45,29 @@ pub(crate) struct Patches<'a> {
     pub beta: f64,
 }
 
-/// The tiles for panels of up to `cols` columns, by their height less one. All but the widest of a list take any number
-/// that the one before cannot.
+/// The tiles for panels of up to `cols` columns, by their height less one. Those of a list take any number that the one
+/// before cannot.
 pub(crate) struct PatchTiles {
     pub cols: usize,
-    codes: [unsafe fn(&Patches<'_>); MR],
+    /// Whether they take only that many.
+    pub is_whole: bool,
+    codes: &'static [unsafe fn(&Patches<'_>)],
 }
 
 impl PatchTiles {
     const fn new<V: Vector, const VECTORS: usize, const EDGE: Edge>() -> Self {
         macro_rules! heights {
-            ($($rows:literal)*) => { [$(patch_tiles::<V, $rows, VECTORS, EDGE>),*] };
+            ($($rows:literal)*) => { const { &[$(patch_tiles::<V, $rows, VECTORS, EDGE> as unsafe fn(&Patches<'_>)),*] } };
         }
-        Self { cols: VECTORS * V::LANES, codes: heights!(1 2 3 4 5 6) }
+        // With one vector across, it takes eight rows to hide the latency of the sums.
+        let codes: &[_] = match VECTORS == 1 && V::IS_NATIVE && size_of::<V::Scalar>() == 4 {
+            true => heights!(1 2 3 4 5 6 7 8),
+            false => heights!(1 2 3 4 5 6),
+        };
+        Self { cols: VECTORS * V::LANES, is_whole: EDGE == WHOLE, codes }
     }
 
-    /// The narrowest first. The last takes only whole panels.
+    /// The narrowest first. The last is as wide as a panel.
     pub const fn all<V: Vector>() -> &'static [Self] {
         match (is_wide::<V>(), V::LANES > V::Narrow::LANES && size_of::<V::Scalar>() == 4) {
             (true, true) => {
@@ -71,7 +77,7 @@ impl PatchTiles {
                         Self::new::<V, 1, MASKED>(),
                         Self::new::<V, 2, MASKED>(),
                         Self::new::<V, 3, MASKED>(),
-                        Self::new::<V, 4, WHOLE>(),
+                        Self::new::<V, 4, MASKED>(),
                     ]
                 }
             }
@@ -85,7 +91,7 @@ impl PatchTiles {
     pub unsafe fn run(&self, job: &Patches<'_>) {
         let mut rest = job.rows;
         for (height, strips) in
-            heights(rest.len(), MR).into_iter().filter(|&(_, strips)| strips != 0)
+            heights(rest.len(), self.codes.len()).into_iter().filter(|&(_, strips)| strips != 0)
         {
             let rows;
             (rows, rest) = rest.split_at(height * strips);

@@ -3,9 +3,9 @@
 use polyblas_backend::BlockFormat;
 use polyblas_backend::exhaustive::Float;
 
+use super::KernelRecord;
 use super::formats::{ByFormat, GROUP, PANEL, Widen, by_format, widen};
-use super::int8::{Int8Kernels, Int8Tile, Rounded};
-use super::{KernelRecord, Lookahead};
+use super::int8::{Ahead, Int8Kernels, Int8Tile, Rounded};
 use crate::gemm::matrix::{Matrix, MatrixMut};
 use crate::gemm::product::Output;
 use crate::simd::words::{ByteDots, Words};
@@ -111,7 +111,7 @@ impl Int8 {
         panels: [&[u8]; 2],
         groups: usize,
         Output { c, epilogue }: &Output<'_>,
-        lookahead: &mut Lookahead,
+        ahead: Ahead,
     ) {
         assert!(c.float == Float::F32 && c.has_dense_rows() && c.cols <= self.kernels.cols);
         assert!(
@@ -126,8 +126,9 @@ impl Int8 {
             cols: c.cols,
             alpha: epilogue.alpha as f32,
             beta: epilogue.beta as f32,
+            ahead,
         };
         // SAFETY: the sizes of A, the panels and C are checked, and the kernel is that for so many rows.
-        unsafe { self.kernels.tiles[c.rows - 1](&job, lookahead) }
+        unsafe { self.kernels.tiles[c.rows - 1](&job) }
     }
 }

@@ -127,6 +127,9 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
             for vector in 0..N {
                 let value =
                     if N == 1 { V::load_tail(tap, tail) } else { V::load(tap.add(start(vector))) };
+                if MAX && ARG {
+                    prefetch(tap.wrapping_add(start(vector)).wrapping_byte_add(2 * Y_AHEAD));
+                }
                 sum = if vector == 0 { value } else { sum.add(value) };
                 let earlier = best[vector];
                 best[vector] = match (MAX, ARG) {
@@ -187,6 +190,7 @@ unsafe fn reduce<V: PoolVector, const N: usize, const MAX: bool, const ARG: bool
                         value.store(y)
                     }
                     if MAX && ARG {
+                        indices.prefetch(at + Y_AHEAD as isize / 4);
                         indices.store(at, index, if N == 1 { channels } else { V::LANES });
                     }
                 }

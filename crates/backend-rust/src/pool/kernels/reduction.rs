@@ -5,7 +5,7 @@ use std::mem::{MaybeUninit, transmute_copy};
 use num_traits::Float;
 
 use crate::simd::lanes::{Mask, PoolVector};
-use crate::simd::{MAX_LANES, opaque_offset};
+use crate::simd::{MAX_LANES, opaque_offset, prefetch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::pool) enum Reduction {
@@ -71,6 +71,16 @@ impl Indices {
             Self::Nowhere => self,
             Self::I32(to) => Self::I32(to.wrapping_offset(by)),
             Self::I64(to) => Self::I64(to.wrapping_offset(by)),
+        }
+    }
+
+    /// Asks for the place of a vector of them.
+    #[inline(always)]
+    pub(super) fn prefetch(self, at: isize) {
+        match self.offset(at) {
+            Self::Nowhere => {}
+            Self::I32(to) => prefetch(to),
+            Self::I64(to) => [to, to.wrapping_add(8)].into_iter().for_each(|line| prefetch(line)),
         }
     }
 

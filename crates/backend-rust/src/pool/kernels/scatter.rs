@@ -17,7 +17,7 @@ const GROUP: usize = 8;
 
 /// A dense block of windows.
 ///
-/// An index is a tap if its distance from the window's first is below `span` and, times `unit`, at
+/// An index is a tap if its distance from the window's first is below its span and, times `unit`, at
 /// most the window's limit. With a unit of 2³² / width, whole rows wrap away in that product, and
 /// leave the column in the high bits. All this arithmetic wraps.
 #[derive(Clone, Copy)]
@@ -25,10 +25,9 @@ pub(in crate::pool) struct Scatter<'a> {
     pub indices: Indices,
     pub dy: *const u8,
     pub dx: *mut u8,
-    /// For each window: its first tap less `first`, its limit, and its `origin` less the block's.
-    pub tests: [&'a [u32]; 3],
+    /// For each window: its first tap less `first`, its span, its limit, and its `origin` less the block's.
+    pub tests: [&'a [u32]; 4],
     pub first: u32,
-    pub span: u32,
     pub unit: u32,
     /// The first index that dx holds, and how many. Others go nowhere.
     pub held: (u32, u32),
@@ -64,13 +63,13 @@ fn narrow(from: &[i64], to: &mut [u32]) {
 #[inline(always)]
 fn check(job: Scatter<'_>, offsets: &mut [u32]) {
     let len = offsets.len();
-    let (firsts, limits, origins) =
-        (&job.tests[0][..len], &job.tests[1][..len], &job.tests[2][..len]);
+    let (firsts, spans, limits, origins) =
+        (&job.tests[0][..len], &job.tests[1][..len], &job.tests[2][..len], &job.tests[3][..len]);
     for at in 0..len {
         let index = offsets[at];
         let distance = index.wrapping_sub(job.first).wrapping_sub(firsts[at]);
         let is_tap = (index.wrapping_sub(job.held.0) < job.held.1)
-            & (distance < job.span)
+            & (distance < spans[at])
             & (distance.wrapping_mul(job.unit) <= limits[at]);
         let offset =
             index.wrapping_mul(job.pixel).wrapping_add(job.origin).wrapping_add(origins[at]);

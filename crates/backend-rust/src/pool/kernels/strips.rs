@@ -4,10 +4,14 @@
 use super::channels::Windows;
 use super::reduction::{Indices, Reduction, Span, Watch, Winner, fold};
 use crate::simd::lanes::{IOTA, Mask, PoolVector};
-use crate::simd::{MAX_LANES, opaque};
+use crate::simd::{MAX_LANES, opaque, prefetch};
 
 /// The most taps along a row.
 pub(in crate::pool) const MAX_SHUFFLES: usize = 8;
+
+/// How far ahead x is prefetched, in bytes, and y, in elements.
+const X_AHEAD: usize = 4096;
+const Y_AHEAD: isize = 256;
 
 /// The outputs of a row that one vector holds.
 #[derive(Clone, Copy)]
@@ -152,6 +156,21 @@ unsafe fn rows<V: PoolVector, const K: usize, const MAX: bool, const ARG: bool, 
                         &mut watch,
                     );
                     let indices = if MAX && ARG { job.indices } else { Indices::Nowhere };
+                    let last = x
+                        .wrapping_offset(strip.from + (taps as isize - 1) * job.steps[1])
+                        .wrapping_byte_add(X_AHEAD);
+                    prefetch(last);
+                    if TWO {
+                        let before = last.wrapping_offset(-job.steps[1]);
+                        for ahead in
+                            [last.wrapping_add(V::LANES), before, before.wrapping_add(V::LANES)]
+                        {
+                            prefetch(ahead);
+                        }
+                    }
+                    let ahead = at + strip.to + Y_AHEAD;
+                    prefetch(job.y.cast::<V::Scalar>().wrapping_offset(ahead));
+                    indices.prefetch(ahead);
                     best.store::<true>(job.y, indices, at + strip.to, strip.room);
                 });
                 if K > 0 && taps == K {
