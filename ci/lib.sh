@@ -69,3 +69,32 @@ need_pip_numpy() {
     # shellcheck disable=SC2034
     PIP_PYTHON=$DEPS/numpy-pip/bin/python
 }
+
+# Prints the folder of the model $1 on Hugging Face, once it has the files that follow.
+model_folder() (
+    apt_install ca-certificates curl
+    lock_installs
+    local folder=$DEPS/models/$1 file
+    for file in "${@:2}"; do
+        [[ -f $folder/$file ]] && continue
+        curl -fsSL --retry 3 --create-dirs -o "$folder/$file.part" "https://huggingface.co/$1/resolve/main/$file" || exit
+        mv "$folder/$file.part" "$folder/$file"
+    done
+    echo "$folder"
+)
+
+# Makes $1 a bare repository of the working tree, so that changes count before they are committed.
+commit_working_tree() {
+    local repository=(git --git-dir "$1" --work-tree "$ROOT" -c user.name=ci -c user.email=ci@localhost)
+    apt_install git
+    rm -rf "$1"
+    git init -q --bare "$1"
+    "${repository[@]}" add --all
+    "${repository[@]}" commit -q -m "The working tree"
+}
+
+# Lets candle's `cuda` feature build with no toolkit: its nvcc makes empty kernels.
+use_empty_nvcc() {
+    export CUDA_HOME=$ROOT/ci/empty-toolkit CUDA_COMPUTE_CAP=90
+    PATH=$CUDA_HOME/bin:$PATH
+}

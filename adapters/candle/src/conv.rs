@@ -5,7 +5,7 @@ pub use candle_nn::conv::{
     Conv1dConfig, Conv2dConfig, ConvTranspose1dConfig, ConvTranspose2dConfig,
 };
 use candle_nn::{BatchNorm, VarBuilder};
-use polyblas::{Conv, ConvOptions, Engine, TensorMut, TensorRef, VecRef, Weights};
+use polyblas::{Conv, ConvOptions, Engine, Filters, TensorMut, TensorRef, VecRef};
 
 use crate::curve::{Ending, layer_options};
 use crate::op::{Label, Op, Real, if_tracked};
@@ -41,7 +41,7 @@ impl<L: Module + Send + Sync + 'static> Op for Forward<L> {
         let packed = self
             .packing
             .as_ref()
-            .map_or(Ok(None), |packing| packing.get(|| engine.pack_weights(inputs[1])))?;
+            .map_or(Ok(None), |packing| packing.get(|| engine.pack_filters(inputs[1])))?;
         let mut options = ConvOptions::new().activation(self.ending.curve());
         if let Some(&bias) = inputs.get(2) {
             options = options.bias(VecRef::try_from(bias)?);
@@ -49,7 +49,7 @@ impl<L: Module + Send + Sync + 'static> Op for Forward<L> {
         engine.conv_with(
             &self.conv,
             inputs[0],
-            packed.map_or(inputs[1].into(), Weights::from),
+            packed.map_or(inputs[1].into(), Filters::from),
             y,
             options,
         )

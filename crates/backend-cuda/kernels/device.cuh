@@ -3,8 +3,12 @@
 #define INLINE __device__ __forceinline__
 #define OUTLINE static __device__ __noinline__
 
+// A kernel on 64-bit indices settles for one block on a multiprocessor, or ptxas would spill to fit more.
+#define IS_WIDE(name) (name[sizeof(name) - 2] == '4')
 #define ENTRY(name, Params, ...) \
-    extern "C" __global__ void __launch_bounds__(THREADS) name(const Params params) { __VA_ARGS__(params); }
+    extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE(#name)) name(const Params params) { \
+        __VA_ARGS__(params); \
+    }
 
 // The only way to global memory.
 template <class T, class I> INLINE T& global(unsigned long long address, I offset) {

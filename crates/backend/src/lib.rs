@@ -29,6 +29,7 @@ mod error;
 #[doc(hidden)]
 pub mod exhaustive;
 mod features;
+mod filters;
 mod job;
 mod layout;
 mod memory;
@@ -39,7 +40,6 @@ mod stats;
 mod text;
 mod threads;
 mod view;
-mod weights;
 
 pub use backend::{Backend, BackendInfo, Ops};
 pub use blocks::{BlockFormat, BlockLayout, PackedQuantised, Quantised};
@@ -47,6 +47,9 @@ pub use call::{Binding, Call, Op, Outcome};
 pub use element::{DType, Element, PoolIndex, Scalar, Value};
 pub use error::{Decline, Error, ErrorKind, Result};
 pub use features::Features;
+#[doc(hidden)]
+pub use filters::Forms;
+pub use filters::{Filters, PackedFilters};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use job::pieces::Spread;
@@ -71,6 +74,3 @@ pub use view::{
     DeviceAddress, HostMut, HostRef, MatMut, MatRef, TensorMut, TensorRef, VecMut, VecRef, View,
     ViewMut,
 };
-#[doc(hidden)]
-pub use weights::Forms;
-pub use weights::{PackedWeights, Weights};

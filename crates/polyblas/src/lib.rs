@@ -47,10 +47,10 @@ pub use polyblas_backend as backend;
 #[doc(inline)]
 pub use polyblas_backend::{
     Activation, BlockFormat, Buffer, Call, ChannelOrder, Conv, ConvOptions, DType, Decline,
-    Element, Error, ErrorKind, Factor, FiniteStats, GemmOptions, Layout, Mask, MatLayout, MatMut,
-    MatRef, Norm, Packed, PackedQuantised, PackedWeights, Pool, PoolIndex, PoolKind, Quantised,
-    Result, Rounding, Saved, Scalar, Stats, Storage, StorageMut, TensorLayout, TensorMut,
-    TensorRef, Uninit, Value, VecLayout, VecMut, VecRef, View, ViewMut, Weights,
+    Element, Error, ErrorKind, Factor, Filters, FiniteStats, GemmOptions, Layout, Mask, MatLayout,
+    MatMut, MatRef, Norm, Packed, PackedFilters, PackedQuantised, Pool, PoolIndex, PoolKind,
+    Quantised, Result, Rounding, Saved, Scalar, Stats, Storage, StorageMut, TensorLayout,
+    TensorMut, TensorRef, Uninit, Value, VecLayout, VecMut, VecRef, View, ViewMut,
 };
 pub use polyblas_backend::{bf16, f16};
 #[cfg(feature = "cuda")]

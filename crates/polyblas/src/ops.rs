@@ -1,9 +1,9 @@
 //! The ops, as methods of the engine.
 
 use polyblas_backend::{
-    Activation, Backend, Conv, ConvOptions, Element, Factor, GemmOptions, Job, Mask, MatMut,
-    MatRef, Memory, MemoryId, Norm, Packed, PackedQuantised, PackedWeights, Pool, PoolIndex,
-    Quantised, Result, Runner, Saved, Stats, TensorMut, TensorRef, VecRef, Weights,
+    Activation, Backend, Conv, ConvOptions, Element, Factor, Filters, GemmOptions, Job, Mask,
+    MatMut, MatRef, Memory, MemoryId, Norm, Packed, PackedFilters, PackedQuantised, Pool,
+    PoolIndex, Quantised, Result, Runner, Saved, Stats, TensorMut, TensorRef, VecRef,
 };
 
 use crate::Engine;
@@ -224,12 +224,12 @@ impl Engine {
     }
 
     /// Applies `conv`, which may be [transposed](Conv::transposed), to `x`. `y` must have the
-    /// [output shape](Conv::output_shape), and `w` is a view or a `&`[`PackedWeights`].
+    /// [output shape](Conv::output_shape), and `w` is a view or a `&`[`PackedFilters`].
     pub fn conv<'a, T: Element>(
         &self,
         conv: &Conv,
         x: TensorRef<'a, T>,
-        w: impl Into<Weights<'a, T>>,
+        w: impl Into<Filters<'a, T>>,
         y: TensorMut<'a, T>,
     ) -> Result<()> {
         self.conv_with(conv, x, w, y, ConvOptions::new())
@@ -240,7 +240,7 @@ impl Engine {
         &self,
         conv: &Conv,
         x: TensorRef<'a, T>,
-        w: impl Into<Weights<'a, T>>,
+        w: impl Into<Filters<'a, T>>,
         y: TensorMut<'a, T>,
         options: ConvOptions<'a, T>,
     ) -> Result<()> {
@@ -255,7 +255,7 @@ impl Engine {
         &self,
         conv: &Conv,
         dy: TensorRef<'a, T>,
-        w: impl Into<Weights<'a, T>>,
+        w: impl Into<Filters<'a, T>>,
         dx: TensorMut<'a, T>,
     ) -> Result<()> {
         let (w, none) = (w.into(), ConvOptions::new());
@@ -278,7 +278,7 @@ impl Engine {
     }
 
     /// Makes a copy of `w`, in the same memory, for use as the weights of many convolutions.
-    pub fn pack_weights<T: Element>(&self, w: TensorRef<'_, T>) -> Result<PackedWeights<T>> {
-        PackedWeights::new(w, self.memory_of(w.memory()), self)
+    pub fn pack_filters<T: Element>(&self, w: TensorRef<'_, T>) -> Result<PackedFilters<T>> {
+        PackedFilters::new(w, self.memory_of(w.memory()), self)
     }
 }

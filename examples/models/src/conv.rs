@@ -1,7 +1,7 @@
 //! A convolution of a square image, with its batch norm folded in.
 
 use polyblas::{
-    Activation, Buffer, Conv, ConvOptions, Engine, PackedWeights, TensorMut, TensorRef,
+    Activation, Buffer, Conv, ConvOptions, Engine, PackedFilters, TensorMut, TensorRef,
 };
 use polyblas_snapshot::Snapshot;
 
@@ -13,7 +13,7 @@ pub struct Layer {
     conv: Conv,
     input: [usize; 4],
     pub output: [usize; 4],
-    weights: PackedWeights<f32>,
+    weights: PackedFilters<f32>,
     bias: Buffer<f32>,
 }
 
@@ -46,7 +46,7 @@ impl Layer {
             conv: Conv::new().stride([stride; 2]).pad([kernel / 2; 2]).allow_fast(),
             input,
             output: [1, filters, input[2] / stride, input[3] / stride],
-            weights: engine.pack_weights(TensorRef::dense(&engine.upload(&weights)?, shape)?)?,
+            weights: engine.pack_filters(TensorRef::dense(&engine.upload(&weights)?, shape)?)?,
             bias: engine.upload(&bias)?,
         })
     }

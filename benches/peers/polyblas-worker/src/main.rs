@@ -11,8 +11,8 @@ use harness::{
     Regions, Runner, SCAL_ALPHA, Setup, Type, Vector, VectorOp, repeat, serve,
 };
 use polyblas::{
-    Activation, Conv, Element, Engine, Factor, MatMut, MatRef, Packed, Pool, Rounding, Saved,
-    Scalar, TensorMut, TensorRef, Weights, bf16, f16,
+    Activation, Conv, Element, Engine, Factor, Filters, MatMut, MatRef, Packed, Pool, Rounding,
+    Saved, Scalar, TensorMut, TensorRef, bf16, f16,
 };
 
 #[global_allocator]
@@ -156,11 +156,11 @@ fn conv<'a>(
     let conv = if c.fast { conv.allow_fast() } else { conv };
     let ([a, b, out], last) = (c.shapes(), c.channels_last);
     let w = tensor(arena.operands::<f32, f32>(regions)?.b, b, last)?;
-    let packed = c.packed.then(|| engine.pack_weights(w)).transpose()?;
+    let packed = c.packed.then(|| engine.pack_filters(w)).transpose()?;
     Ok(repeat(move |x: &mut Operands<f32>| {
         let (a, b, out) =
             (tensor(x.a, a, last)?, tensor(x.b, b, last)?, tensor_mut(x.out, out, last)?);
-        let w = packed.as_ref().map_or(b.into(), Weights::from);
+        let w = packed.as_ref().map_or(b.into(), Filters::from);
         Ok(match c.pass {
             ConvPass::Forward => engine.conv(&conv, a, w, out),
             ConvPass::BackwardData => engine.conv_backward_data(&conv, a, w, out),

@@ -1,45 +1,41 @@
-//! Uses the backend beside cudarc, which links the driver and cuBLAS, and holds the primary context.
+//! Uses the backend beside candle, whose cudarc links the driver and cuBLAS, and holds the primary context.
 
-use cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut, result, sys};
-use polyblas::backend::{Backend, Job, Runner};
-use polyblas::cuda::CudaBackend;
-use polyblas::{Buffer, Engine, Fallback, MatMut, MatRef};
+use candle_core::cuda::cudarc::driver::{result, sys};
+use candle_core::{Device, Module, Tensor};
+use polyblas_candle::polyblas::backend::{Backend, Job, Runner};
+use polyblas_candle::polyblas::cuda::CudaBackend;
+use polyblas_candle::{self as nn, Activation, Mask, Pool, polyblas::Buffer};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 fn main() -> Outcome {
     on_its_own_stream()?;
-    on_the_stream_and_slices_of_cudarc()
+    on_the_stream_of_candle()
 }
 
-/// The example of `docs/cuda.md`, on the stream that candle uses.
-fn on_the_stream_and_slices_of_cudarc() -> Outcome {
-    let stream = CudaContext::new(0)?.per_thread_stream();
+/// candle's own kernels are empty in this build, so only polyblas can have computed the result.
+fn on_the_stream_of_candle() -> Outcome {
+    let gpu = Device::new_cuda(0)?;
     // SAFETY: there is one stream. The stand-in's events are only for timing.
-    unsafe { stream.context().disable_event_tracking() };
-    let (context, handle) = (stream.context().cu_ctx().cast(), stream.cu_stream().cast());
-    // SAFETY: `stream` keeps the context alive and is dropped last, and there is one thread.
-    let backend = unsafe { CudaBackend::on_stream(context, handle) }?;
-    let engine = Engine::builder().register(backend.clone()).backends(["cuda"]);
-    let engine = engine.fallback(Fallback::Deny).build()?;
-
-    let x = stream.clone_htod(&[1.0f32, 2.0, 3.0, 4.0])?;
-    // SAFETY: the product overwrites it.
-    let mut y = unsafe { stream.alloc::<f32>(4) }?;
-    {
-        let (x_address, _reading) = x.device_ptr(&stream);
-        let (y_address, _writing) = y.device_ptr_mut(&stream);
-        // SAFETY: they are two slices of four elements, which are used and freed on the same stream.
-        let (x, mut y) = unsafe {
-            (backend.buffer_at::<f32>(x_address, 4)?, backend.buffer_at::<f32>(y_address, 4)?)
-        };
-        let square = MatRef::row_major(&x, 2, 2)?;
-        engine.gemm(1.0, square, square, 0.0, MatMut::row_major(&mut y, 2, 2)?)?;
-    }
-    let product = stream.clone_dtoh(&y)?;
-    stream.synchronize()?;
-    assert_eq!(product, [7.0, 10.0, 15.0, 22.0]);
+    unsafe { gpu.as_cuda_device()?.disable_event_tracking() };
+    let (found, expected) = (model(&gpu)?, model(&Device::Cpu)?);
+    let is_near = found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-5);
+    assert!(is_near && found.len() == 16, "{found:?} is not {expected:?}");
+    assert_eq!(nn::fallbacks(), []);
     Ok(())
+}
+
+fn model(device: &Device) -> candle_core::Result<Vec<f32>> {
+    let wave = |dims: &[usize]| {
+        let values = (0..dims.iter().product()).map(|at: usize| (at as f32).sin());
+        Tensor::from_vec(values.collect(), dims, device)
+    };
+    let conv = nn::Conv2d::new(wave(&[6, 3, 3, 3])?, Some(wave(&[6])?), Default::default());
+    let linear = nn::Linear::new(wave(&[5, 6])?, Some(wave(&[5])?));
+    let x = conv.with_activation(Activation::Silu).forward(&wave(&[1, 3, 6, 6])?)?;
+    let x = nn::pool(&x, &Pool::max([2, 2]))?.reshape((6, 4))?.t()?.apply(&linear)?;
+    let x = nn::ops::rms_norm(&x, &wave(&[5])?, 1e-5)?;
+    nn::masked_softmax(&nn::matmul(&x, &x.t()?)?, 0.5, Mask::Causal)?.flatten_all()?.to_vec1()
 }
 
 fn on_its_own_stream() -> Outcome {

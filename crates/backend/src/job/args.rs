@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Job;
 use crate::error::invalid;
-use crate::weights::Purpose;
+use crate::filters::Purpose;
 use crate::{
     Activate, Axpy, BiasAxis, ConvBackwardData, ConvBackwardWeights, ConvForward, Convert, CopyOp,
     DType, Dot, Element, Error, Fill, Gemm, Layout, MatMut, MatRef, NormOp, Operation, Ops,

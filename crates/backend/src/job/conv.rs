@@ -5,8 +5,8 @@ use num_traits::{One, Zero};
 use super::Job;
 use crate::memory::Place;
 use crate::{
-    Activation, Conv, ConvBackwardData, ConvBackwardWeights, ConvForward, Element, Operation,
-    Result, TensorMut, TensorRef, VecRef, Weights,
+    Activation, Conv, ConvBackwardData, ConvBackwardWeights, ConvForward, Element, Filters,
+    Operation, Result, TensorMut, TensorRef, VecRef,
 };
 
 /// What is fused into a convolution: `y = activation(conv(x, w) + beta·y + bias)`.
@@ -57,7 +57,7 @@ impl<'a, O: Operation, T: Element> Job<'a, O, T> {
     unsafe fn with_weights(
         op: O,
         [input, output]: [Place<'a>; 2],
-        w: Weights<'a, T>,
+        w: Filters<'a, T>,
         options: ConvOptions<'a, T>,
     ) -> Result<Self> {
         let bias = options.bias.map_or(Place::ABSENT, |bias| bias.place);
@@ -74,7 +74,7 @@ impl<'a, T: Element> Job<'a, ConvForward, T> {
     pub fn conv(
         conv: &Conv,
         x: TensorRef<'a, T>,
-        w: Weights<'a, T>,
+        w: Filters<'a, T>,
         y: TensorMut<'a, T>,
         options: ConvOptions<'a, T>,
     ) -> Result<Self> {
@@ -90,7 +90,7 @@ impl<'a, T: Element> Job<'a, ConvBackwardData, T> {
     pub fn conv_backward_data(
         conv: &Conv,
         dy: TensorRef<'a, T>,
-        w: Weights<'a, T>,
+        w: Filters<'a, T>,
         dx: TensorMut<'a, T>,
         options: ConvOptions<'a, T>,
     ) -> Result<Self> {

@@ -112,7 +112,7 @@ macro_rules! options {
             Ok(self)
         }
 
-        /// The same op on [packed](crate::PackedWeights) weights.
+        /// The same op on [packed](crate::PackedFilters) weights.
         pub fn with_packed_w(mut self) -> Result<Self> {
             self.tensors.w = TensorLayout::row_major(self.w().shape())?;
             self.options.w_is_packed = true;
@@ -137,7 +137,7 @@ macro_rules! options {
             self.options.allows_fast
         }
 
-        /// Whether the weights are [packed](crate::PackedWeights). They are then dense and row-major, and keep any form
+        /// Whether the weights are [packed](crate::PackedFilters). They are then dense and row-major, and keep any form
         /// that a kernel makes of them with `Args::packed_form`. A backend may ignore this.
         #[inline]
         pub fn w_is_packed(&self) -> bool {

@@ -19,7 +19,7 @@ fn passes(
     let (x, w, mut y) = (integers(&input)?, integers(&weights)?, integers(&output)?);
     let (mut dx, mut dw) = (integers(&input)?, integers(&weights)?);
     let (x, w) = (TensorRef::dense(&x, input)?, TensorRef::dense(&w, weights)?);
-    let (dy, packed) = (TensorRef::dense(&y, &output)?, engine.pack_weights(w)?);
+    let (dy, packed) = (TensorRef::dense(&y, &output)?, engine.pack_filters(w)?);
     engine.conv_backward_data(conv, dy, &packed, TensorMut::dense(&mut dx, input)?)?;
     engine.conv_backward_weights(conv, x, dy, TensorMut::dense(&mut dw, weights)?)?;
     engine.conv(conv, x, &packed, TensorMut::dense(&mut y, &output)?)?;

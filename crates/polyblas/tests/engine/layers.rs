@@ -26,10 +26,10 @@ fn a_bad_convolution_names_its_cause_and_writes_nothing() -> Result<()> {
         (plain.pad([1]), [2, 4, 8], [1, 2, 1], "there is no output"),
         (plain.stride([0]), [2, 4, 3], [1, 2, 3], "stride"),
         (plain.stride([1, 1]), [2, 4, 3], [1, 2, 3], "the stride has 2 axes"),
-        (plain.dilation([huge]), [2, 4, 3], [1, 2, 3], "too large"),
-        (plain.pad([huge]), [2, 4, 3], [1, 2, 3], "too large"),
+        (plain.dilation([huge]), [2, 4, 3], [1, 2, 3], "over the limit"),
+        (plain.pad([huge]), [2, 4, 3], [1, 2, 3], "over the limit"),
         (Conv::transposed().stride([2]).output_pad([2]), [4, 2, 3], [1, 2, 13], "output padding"),
-        (Conv::transposed().stride([huge]), [4, 2, 3], [1, 2, 13], "too large"),
+        (Conv::transposed().stride([huge]), [4, 2, 3], [1, 2, 13], "over the limit"),
     ] {
         refused(
             engine.conv(&conv, ones([1, 4, 5])?, ones(w)?, TensorMut::dense(&mut y, output)?),

@@ -13,21 +13,21 @@ use crate::{
 /// Enough for both passes on two backends. It bounds the memory where each size of input wants a form of its own.
 const MAX_FORMS: usize = 4;
 
-/// The weights of a convolution. They are made, by `into`, from a [`TensorRef`] or a `&`[`PackedWeights`].
+/// The weights of a convolution. They are made, by `into`, from a [`TensorRef`] or a `&`[`PackedFilters`].
 #[derive(Clone, Copy, Debug)]
-pub struct Weights<'a, T> {
+pub struct Filters<'a, T> {
     pub(crate) view: TensorRef<'a, T>,
     pub(crate) forms: Option<&'a Forms>,
 }
 
-impl<'a, T> From<TensorRef<'a, T>> for Weights<'a, T> {
+impl<'a, T> From<TensorRef<'a, T>> for Filters<'a, T> {
     fn from(view: TensorRef<'a, T>) -> Self {
         Self { view, forms: None }
     }
 }
 
-impl<'a, T> From<&'a PackedWeights<T>> for Weights<'a, T> {
-    fn from(packed: &'a PackedWeights<T>) -> Self {
+impl<'a, T> From<&'a PackedFilters<T>> for Filters<'a, T> {
+    fn from(packed: &'a PackedFilters<T>) -> Self {
         // SAFETY: the buffer holds exactly the elements of this dense layout.
         let view = unsafe { TensorRef::at(VecRef::<T>::new(&packed.plain).place, packed.layout) };
         Self { view, forms: Some(&packed.forms) }
@@ -38,13 +38,13 @@ impl<'a, T> From<&'a PackedWeights<T>> for Weights<'a, T> {
 ///
 /// The best order depends on the backend and the input, so the first call makes it. Up to four such forms are kept
 /// beside the plain copy, with which any backend can take a call that falls back.
-pub struct PackedWeights<T> {
+pub struct PackedFilters<T> {
     plain: Buffer<T>,
     layout: TensorLayout,
     forms: Forms,
 }
 
-impl<T: Element> PackedWeights<T> {
+impl<T: Element> PackedFilters<T> {
     /// Copies `w` to `memory`, which must be where `w` is, with a copy that `runner` runs.
     pub fn new(
         w: TensorRef<'_, T>,
@@ -64,7 +64,7 @@ impl<T: Element> PackedWeights<T> {
     }
 }
 
-impl<T: Element> fmt::Debug for PackedWeights<T> {
+impl<T: Element> fmt::Debug for PackedFilters<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "packed {} {}", Joined(self.shape(), "x"), T::DTYPE)
     }
