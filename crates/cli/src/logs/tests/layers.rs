@@ -45,7 +45,7 @@ fn convolutions() {
     );
     assert_reads(
         "deconvolution,conv,forward_inference,src@abc::f0 wei@bac::f0 dst@abc::f0,,alg:deconvolution_direct,mb1_ic8oc4_iw5ow10kw3sw2dw0pw1",
-        "conv_transpose f32 shape=1x8x5 filters=4 kernel=3 stride=2 pad=1:0",
+        "conv_transpose f32 shape=1x8x5 filters=4 kernel=3 stride=2 pad=1 output_pad=1",
     );
     let uneven = record(&format!(
         "convolution,jit,forward_training,{plain},,{direct},g4mb2_ic4oc6_{windows}"
