@@ -59,5 +59,10 @@ fn main() -> Result<()> {
     let image = (Tensor::arange(0.0, (3 * SIDE * SIDE) as f32, &Device::Cpu)? * 0.1)?
         .sin()?
         .reshape((1, 3, SIDE, SIDE))?;
-    compare("one image", rounds, 1e-4, [&mut || model.logits(&image), &mut || stock.logits(&image)])
+    compare(
+        "one image",
+        rounds,
+        (Ok, 1e-4),
+        [&mut || model.logits(&image), &mut || stock.logits(&image)],
+    )
 }

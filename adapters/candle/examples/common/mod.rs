@@ -61,14 +61,14 @@ impl Arguments {
     }
 }
 
-/// Checks that the two differ by at most `tolerance` of the length of stock candle's result, and times them in turn.
+/// Checks that the two results, `seen_as` that, differ by at most `tolerance` of stock candle's length, and times them in turn.
 pub fn compare(
     work: &str,
     rounds: usize,
-    tolerance: f32,
+    (seen_as, tolerance): (fn(Tensor) -> candle_core::Result<Tensor>, f32),
     mut sides: [&mut dyn FnMut() -> candle_core::Result<Tensor>; 2],
 ) -> Result<()> {
-    let (ours, theirs) = (sides[0]()?.to_dtype(DType::F32)?, sides[1]()?.to_dtype(DType::F32)?);
+    let (ours, theirs) = (seen_as(sides[0]()?)?, seen_as(sides[1]()?)?);
     let length = |x: &Tensor| x.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>();
     let difference = length(&(ours - &theirs)?)? / length(&theirs)?;
     ensure!(

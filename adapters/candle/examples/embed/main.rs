@@ -64,7 +64,7 @@ fn main() -> Result<()> {
     compare(
         "8 sentences of 128 tokens",
         rounds,
-        1e-4,
+        (Ok, 1e-4),
         [&mut || model.embed(&ids, &is_real), &mut || stock.embed(&ids, &is_real)],
     )
 }

@@ -17,8 +17,8 @@ mod stock {
 }
 
 use anyhow::{Error, Result, bail};
-use candle_core::DType;
 use candle_core::quantized::GgmlDType;
+use candle_core::{D, DType, Tensor};
 use common::{Arguments, compare};
 use tokenizers::Tokenizer;
 
@@ -36,6 +36,11 @@ struct Config {
     rms_norm_eps: f64,
     rope_theta: f32,
     eos_token_id: u32,
+}
+
+/// Rounding shifts all logits alike, which means nothing.
+fn log_chances(logits: Tensor) -> candle_core::Result<Tensor> {
+    candle_nn::ops::log_softmax(&logits, D::Minus1)
 }
 
 fn main() -> Result<()> {
@@ -66,7 +71,7 @@ fn main() -> Result<()> {
     compare(
         "a prompt of 128 tokens",
         rounds,
-        0.1,
+        (log_chances, 0.03),
         [&mut ours, &mut || stock.next(&text, &mut stock.cache())],
     )?;
     macro_rules! decoding {
@@ -76,14 +81,14 @@ fn main() -> Result<()> {
             move || {
                 let mut cache = start.clone();
                 let logits = text[..16].iter().map(|&token| model.next(&[token], &mut cache));
-                candle_core::Tensor::stack(&logits.collect::<candle_core::Result<Vec<_>>>()?, 0)
+                Tensor::stack(&logits.collect::<candle_core::Result<Vec<_>>>()?, 0)
             }
         }};
     }
     compare(
         "decoding 16 tokens after it",
         rounds,
-        0.1,
+        (log_chances, 0.03),
         [&mut decoding!(model), &mut decoding!(stock)],
     )
 }

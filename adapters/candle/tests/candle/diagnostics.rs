@@ -23,7 +23,7 @@ fn the_guard_and_the_trace_name_a_layer_by_its_path() -> anyhow::Result<()> {
     let engine = Engine::builder().guard(Guard::Error).trace(trace.path()).build()?;
     let x = Tensor::ones((1, 4), DType::F32, CPU)?;
     assert_fails(nn::with_engine(&engine, || model.forward(&x)), &["mlp.down: `gemm", "made here"]);
-    assert!(std::fs::read_to_string(trace.path())?.contains("label=mlp.up"));
+    assert!(std::fs::read_to_string(trace.path())?.contains(r#"label="mlp.up""#));
     assert_eq!(model.forward(&x)?.max_all()?.to_scalar::<f32>()?, f32::INFINITY);
     Ok(())
 }
@@ -51,7 +51,7 @@ fn errors_arrive_with_their_cause() -> Result<()> {
     assert_fails(nn::matmul(&matrix, &wave(&[5])?), &["two axes"]);
     assert_fails(nn::pool(&image, &Pool::max([2, 2]).stride([0, 1])), &["stride"]);
     let conv = nn::Conv2d::new(wave(&[2, 4, 3, 3])?, None, Default::default());
-    assert_fails(conv.forward(&image), &["convolution", "channels"]);
+    assert_fails(conv.forward(&image), &["convolution", "2x4x3x3", "C = 3"]);
     let huge = wave(&[1, 1])?.broadcast_as((1 << 40, 1))?;
     assert_fails(nn::matmul(&huge, &huge.t()?), &["polyblas: matmul", "allocate"]);
     Ok(())

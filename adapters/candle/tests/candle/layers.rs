@@ -89,7 +89,9 @@ fn quantised_layers() -> Result<()> {
 fn matmul_broadcasts_any_strides() -> Result<()> {
     let a = wave(&[2, 5, 3, 9])?.transpose(1, 2)?.narrow(3, 1, 7)?;
     for b in [wave(&[7, 4])?, wave(&[4, 3, 7])?.permute((1, 2, 0))?, wave(&[6, 2, 1, 7, 4])?] {
-        let expected = a.contiguous()?.broadcast_matmul(&b.contiguous()?)?;
+        // candle's own product takes at most four axes.
+        let terms = a.unsqueeze(4)?.broadcast_mul(&b.unsqueeze(b.rank() - 2)?)?;
+        let expected = terms.sum(D::Minus2)?;
         assert_near(&nn::matmul(&a, &b)?, &expected, 1e-5);
     }
     assert_eq!(nn::matmul(&wave(&[0, 7])?, &wave(&[7, 4])?)?.dims(), [0, 4]);

@@ -84,8 +84,10 @@ impl Microkernels {
         let mut done = 0;
         while done < cols {
             let left = cols - done;
-            let mut usable = self.tiles.iter().filter(|tiles| !tiles.is_whole || tiles.cols <= left);
-            let Some(tiles) = usable.clone().find(|tiles| tiles.cols >= left).or(usable.next_back())
+            let mut usable =
+                self.tiles.iter().filter(|tiles| !tiles.is_whole || tiles.cols <= left);
+            let Some(tiles) =
+                usable.clone().find(|tiles| tiles.cols >= left).or(usable.next_back())
             else {
                 return;
             };
