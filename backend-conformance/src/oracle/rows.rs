@@ -38,7 +38,7 @@ pub(super) fn softmax(problem: &Problem<'_>, op: &Softmax, grid: &Grid, judge: J
     let scale =
         if problem.call.dtype() == DType::F64 { op.scale() } else { round(DType::F32, op.scale()) };
     // Logits count in this unit, so that none overflows.
-    let unit = 4.0 * scale.abs().max(1.0).min(f64::MAX / 4.0);
+    let unit = 4.0 * scale.abs().clamp(1.0, f64::MAX / 4.0);
     each_row(problem, grid, judge, &|at| {
         let seen = if op.is_causal() { (cols + at[1] + 1).saturating_sub(rows) } else { cols };
         let x = row(&problem.arrays[0], at, seen);

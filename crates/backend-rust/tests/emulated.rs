@@ -15,7 +15,7 @@ const THREADS: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 const VARIABLE: &str = "POLYBLAS_ISA";
 
 /// The kit's light level has few large cases, and 512-bit vectors take most paths only at these sizes.
-const LARGE_CALLS: [&str; 51] = [
+const LARGE_CALLS: &[&str] = &[
     "gemm f32 m=1 n=1031 k=37 beta=1",
     "gemm f64 m=1 n=531 k=21 alpha=2",
     "gemm f32 m=1 n=531 k=21 b_type=bf16",
@@ -67,6 +67,22 @@ const LARGE_CALLS: [&str; 51] = [
     "pool_backward f32 max shape=1x2x9x37 kernel=3x3 stride=2x2 pad=1x1 indices=i64",
     "pool_backward f32 avg_include_pad shape=1x2x9x37 kernel=3x3 stride=1x1 pad=1x1",
     "pool_backward f32 avg_exclude_pad shape=1x2x12x141 kernel=3x3 stride=2x2 pad=1x1",
+    "pool f32 max shape=1x70x13x9 adaptive=4x4 layout=nhwc",
+    "conv f32 shape=1x19x9x11 filters=70 kernel=3x3 pad=1x1 bias=per_filter activation=gelu",
+    "conv f64 shape=1x5x9x11 filters=35 kernel=3x3 stride=2x2 layout=nhwc w=packed beta=1",
+    "conv bf16 shape=1x70x9x19 filters=70 groups=70 kernel=3x3 pad=1x1 layout=nhwc",
+    "conv f32 shape=1x37x14x14 filters=70 kernel=3x3 precision=fast w=packed",
+    "conv f32 shape=1x70x4x4 filters=70 kernel=3x3 pad=1x1 precision=fast w=packed",
+    "conv_backward_data f32 shape=1x70x9x11 filters=19 kernel=3x3 stride=2x2 layout=nhwc",
+    "conv_backward_weights f32 shape=2x19x9x11 filters=70 kernel=3x3 pad=1x1",
+    "gemm f32 m=9 n=70 k=512 b=packed b_type=q4_k precision=int8",
+    "gemm f32 m=1 n=70 k=512 b=t b_type=q6_k precision=int8",
+    "gemm f32 m=21 n=70 k=96 b=packed b_type=q8_0 precision=int8",
+    "gemm f32 m=3 n=70 k=96 b=t b_type=q4_0",
+    "softmax f32 m=5 n=531 mask=causal",
+    "layer_norm f16 m=5 n=531 bias=per_column",
+    "rms_norm f64 m=5 n=531",
+    "activate f32 n=1103 activation=silu",
 ];
 
 fn chosen() -> RustBackend {

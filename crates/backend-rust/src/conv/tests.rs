@@ -2,8 +2,8 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-use polyblas_backend::Call;
-use polyblas_conformance::Suite;
+use polyblas_backend::{Backend, Call};
+use polyblas_conformance::{Suite, Verdict, Workload};
 
 use crate::{Isa, RustBackend};
 
@@ -30,5 +30,20 @@ fn the_kit_reaches_every_kernel_in_each_pass() {
             }
         }
         assert_eq!(reached.into_inner(), all, "on {isa}");
+    }
+}
+
+/// The rows of such a panel are shorter than a vector, so a whole store would spill into the next point, and past the last.
+#[test]
+fn winograd_packs_fewer_filters_than_a_vector_holds() {
+    for isa in Isa::available() {
+        let backend: &dyn Backend = &RustBackend::with_isa(isa, NonZeroUsize::MIN).unwrap();
+        for line in [
+            "conv f32 shape=2x37x20x20 filters=3 kernel=3x3 precision=fast w=packed",
+            "conv_backward_data f32 shape=2x3x20x20 filters=37 kernel=3x3 precision=fast",
+        ] {
+            let verdict = Workload::new(&line.parse().unwrap(), None).unwrap().check(&backend);
+            assert!(matches!(verdict, Ok(Verdict::Right { .. })), "{line} on {isa}: {verdict:?}");
+        }
     }
 }

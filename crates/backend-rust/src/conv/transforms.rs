@@ -21,8 +21,8 @@ pub(super) struct Square {
     pub beta: f64,
 }
 
-/// Each needs the CPU to have its vectors, and `len` scalars at each address. Only outputs are written without spilling
-/// into the rest of their last vector.
+/// Each needs the CPU to have its vectors, and `len` scalars at each address. Transformed inputs spill into the rest of
+/// their last vector.
 pub(super) struct Transforms {
     pub name: &'static str,
     /// The side of a square of outputs.
@@ -157,9 +157,9 @@ unsafe fn transform<V: Vector, const FROM: usize, const TO: usize>(square: &Squa
                                 values[row],
                                 square.to[row * TO + col].cast::<V::Scalar>().add(at),
                             );
-                            if const { TO >= FROM } {
+                            if const { TO == FROM } {
                                 value.store(to);
-                            } else if square.beta == 0.0 {
+                            } else if const { TO > FROM } || square.beta == 0.0 {
                                 value.store_tail(to, tail);
                             } else {
                                 V::load_tail(to, tail).mul_add(beta, value).store_tail(to, tail);

@@ -67,7 +67,7 @@ pub(super) unsafe fn pack(
                 let offset = panel.offset([run.start[P], 0, point / side, point % side, 0]);
                 square.to[point] = panel.block(offset, &[], square.len);
             }
-            // SAFETY: the run lies in the weights. Both panels have its rows, which are whole vectors.
+            // SAFETY: the run lies in the weights. Both panels have its rows.
             unsafe {
                 (layer.kernels.copy)(w, &plain, &run);
                 (transforms.weights)(&square);
