@@ -9,9 +9,10 @@ import sys
 from collections.abc import Sequence
 
 import torch
-from pool_vectors import Case, numbers
 from torch import Tensor
 from torch.nn import functional
+
+from pool_vectors import Case, numbers
 
 LARGEST_OUTPUT = 400
 

@@ -168,6 +168,7 @@ CUresult copy(CUstream stream, void* to_host, CUdeviceptr to, const void* from_h
         const void* source = from_host ? from_host : stand_in::resolve(from, bytes, 1);
         if (target && source) memcpy(target, source, bytes);
     });
+    if (getenv("STAND_IN_PAGED") && (to_host || from_host)) drain(named(stream));
     return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
 //   STAND_IN_LEAKS    if set, whatever is still held at exit is misuse
 //   STAND_IN_WIDE     if set, each kernel is replaced by its 64-bit twin, which only huge operands would reach
 //   STAND_IN_SMALL    if set, a device reports 1 MiB in all, so that small convolutions are already cut into tiles
+//   STAND_IN_PAGED    if set, a copy to or from the host ends before it returns, as candle expects of pageable memory
 
 #pragma once
 
