@@ -165,7 +165,8 @@ impl Plan {
         let KernelRecord { lanes, scalar, .. } = *record;
         let is_in_place = b.has_dense_rows() && record.has_axpys(b.float);
         let is_short = record.has_axpys(scalar) && k <= if m == 1 { 32 } else { 4 };
-        if k == 0 || n < 16 * lanes || !(is_short || m == 1 && is_in_place) {
+        let least_vectors = if m == 1 { 8 } else { 16 };
+        if k == 0 || n < least_vectors * lanes || !(is_short || m == 1 && is_in_place) {
             return None;
         }
         let vectors = real(m) * real(record.vectors(n));

@@ -13,6 +13,8 @@ use super::signals::with_signals_blocked;
 
 /// Long enough to span the gap between a model's layers, short enough that an idle engine uses no CPU.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(100);
+/// From then on another library's threads may have the core, as when LAPACK alternates between two BLAS.
+const SPIN_BEFORE_YIELD: Duration = Duration::from_micros(20);
 
 struct Common {
     /// One for each helper, so that simultaneous callers can all have some.
@@ -101,6 +103,8 @@ fn serve(common: &Common) {
                 cores::leave(callers_core);
             }
             idle_since = Instant::now();
+        } else if idle_since.elapsed() > SPIN_BEFORE_YIELD {
+            thread::yield_now();
         }
     }
 }

@@ -49,7 +49,8 @@ impl<S: Copy> Small<S> {
             return false;
         }
         match self.b.col_stride {
-            1 => n * k * size_of::<S>() <= Caches::TYPICAL.l1,
+            // One row reads B only once.
+            1 => m == 1 || n * k * size_of::<S>() <= Caches::TYPICAL.l1,
             _ => {
                 n.next_multiple_of(GROUP_COLS) * k * size_of::<S>() <= STACKED_BYTES
                     && (m > 4 || k < 32)
