@@ -3,6 +3,8 @@
 
 mod transformer;
 
+use std::{num::NonZeroUsize, panic::resume_unwind, thread};
+
 use std::env;
 
 use anyhow::{Context, Result, bail};
@@ -157,7 +159,7 @@ fn conv<'a>(
     let ([a, b, out], last) = (c.shapes(), c.channels_last);
     let w = tensor(arena.operands::<f32, f32>(regions)?.b, b, last)?;
     let packed = c.packed.then(|| engine.pack_filters(w)).transpose()?;
-    Ok(repeat(move |x: &mut Operands<f32>| {
+    let call = move |engine: &Engine, x: &mut Operands<f32>| -> Result<()> {
         let (a, b, out) =
             (tensor(x.a, a, last)?, tensor(x.b, b, last)?, tensor_mut(x.out, out, last)?);
         let w = packed.as_ref().map_or(b.into(), Filters::from);
@@ -166,7 +168,14 @@ fn conv<'a>(
             ConvPass::BackwardData => engine.conv_backward_data(&conv, a, w, out),
             ConvPass::BackwardWeights => engine.conv_backward_weights(&conv, a, b, out),
         }?)
-    }))
+    };
+    // The first call makes the backend's form of packed filters, which is no scratch. Its own scratch ends with its thread.
+    if c.packed {
+        let (alone, mut x) = (engine.with_threads(NonZeroUsize::MIN), arena.operands(regions)?);
+        thread::scope(|scope| scope.spawn(|| call(&alone, &mut x)).join())
+            .unwrap_or_else(|panic| resume_unwind(panic))?;
+    }
+    Ok(repeat(move |x| call(engine, x)))
 }
 
 fn activate(engine: &Engine, activation: harness::Activation) -> Runner<'_> {

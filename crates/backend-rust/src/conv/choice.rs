@@ -54,6 +54,8 @@ impl Choice {
 fn relative_time(layer: &Layer, transforms: &Transforms, is_packed: bool) -> f32 {
     /// For each point and vector of a transform.
     const TRANSFORM: f32 = 6.0;
+    /// For setting up the product of each point.
+    const PRODUCT: f32 = 150.0;
     /// For each vector of weights that comes from the L3 cache, from memory, or from packing.
     const NEAR: f32 = 4.0;
     const FAR: f32 = 10.0;
@@ -74,6 +76,7 @@ fn relative_time(layer: &Layer, transforms: &Transforms, is_packed: bool) -> f32
         true => band + FAR,
         false => band + PACKING,
     };
-    let fast = points * tiles * (weights * per_weight / band + TRANSFORM * (inputs + outputs));
+    let fast =
+        points * (tiles * (weights * per_weight / band + TRANSFORM * (inputs + outputs)) + PRODUCT);
     1.1 * fast / (weights * (taps + if is_packed { 0.0 } else { 9.0 * NEAR }))
 }

@@ -97,6 +97,12 @@ impl Method {
         let row_taps = pass.axis(W).most_taps();
         let is_forward = pass.direction() == Direction::Forward;
         let is_large = taps > MOST_TAPS && taps > pass.axis(pass.innermost_taps()).most_taps();
+        // Adaptive windows fill no vector along a row, so their gradient is first spread along the few rows of dy.
+        let spreads_rows = !is_forward
+            && pass.axis(W).windows.is_adaptive
+            && channels < lanes
+            && row_taps > 1
+            && size[H] > 2 * pass.axis(H).windows.output;
         let has_runs = channels == 1 && dilation == 1 && kernel >= lanes && stride >= lanes;
         let down = (taps / row_taps).saturating_mul(pass.reach_size(size)[W]) / size[W];
         // A second step with vectors of channels, or one that only adds, must save a quarter.
@@ -119,7 +125,7 @@ impl Method {
         let is_flat = channels <= FEW_CHANNELS && channels % lanes != 0
             || separates && (channels <= FLAT_CHANNELS || pass.indices.is_some());
         let candidates = [
-            (is_large, Self::AxisByAxis),
+            (is_large || spreads_rows, Self::AxisByAxis),
             (is_forward && has_runs && taps == row_taps, Self::LongWindows),
             (shuffles, Self::Strips),
             (channels <= lanes || stride == 1 && is_flat, Self::Rows),
