@@ -3,9 +3,7 @@
 
 mod transformer;
 
-use std::{num::NonZeroUsize, panic::resume_unwind, thread};
-
-use std::env;
+use std::{env, num::NonZeroUsize, panic::resume_unwind, thread};
 
 use anyhow::{Context, Result, bail};
 use harness::{
