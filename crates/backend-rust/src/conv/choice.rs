@@ -24,7 +24,12 @@ impl Choice {
             return Self::Planes;
         }
         let mut best = (Self::by_pixels(layer), 1.0);
-        if allows_fast && !layer.is_depthwise && layer.is_square_3() && layer.depth <= MOST_DEPTH {
+        if allows_fast
+            && !layer.is_depthwise
+            && !layer.reads_planes()
+            && layer.is_square_3()
+            && layer.depth <= MOST_DEPTH
+        {
             for transforms in layer.kernels.winograd {
                 let time = relative_time(layer, transforms, is_packed);
                 if time < best.1 {

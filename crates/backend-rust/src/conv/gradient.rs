@@ -22,7 +22,7 @@ use crate::workers::Workers;
 const BAND_PIXELS: usize = 256;
 const MOST_CHANNELS: usize = 96;
 const MOST_FILTERS: usize = 128;
-/// With fewer channels than a tile has rows, several taps fill it.
+/// With fewer channels than a tile has rows, all the taps fill it, and bands have room to be longer.
 const FEW_CHANNELS: usize = 6;
 
 /// Overwrites the layer's `w` with its gradient, given that of its output in `y`.
@@ -42,7 +42,8 @@ pub(super) unsafe fn run(layer: &Layer, workers: &Workers) -> Result<()> {
     let widest = Slabs::new(layer, most, 1, may_join_groups).get(0);
     let channels =
         layer.reach(&Region::whole(layer.pixels()), &widest, &Region::whole(part)).size[C];
-    let band = layer.band(BAND_PIXELS, 1, part, channels);
+    let pixels = if layer.depth < FEW_CHANNELS { 4 * BAND_PIXELS } else { BAND_PIXELS };
+    let band = layer.band(pixels, 1, part, channels);
 
     // Threads may cut the channels, the filters and the taps along `W`: none of that changes the order of a sum.
     let slabs =
@@ -72,7 +73,7 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
     reach[C] = kernels.pitch(layer.reach(&all, slab, terms).size[C]);
     // The tiles read dy again and again, so it must be aligned and not crowd into a few cache sets.
     let copies_dy = !layer.is_usable(&layer.y, layer.groups * layer.width)
-        || volume(terms.size) > 32 && !layer.is_depthwise;
+        || volume(terms.size) > 64 && !layer.is_depthwise;
     let (pitch, len) = (kernels.pitch(channels.len()), Block::len(layer, slab, terms.size));
     let (_stage, [rows, runs, slides, x_room, dy_room, dw_room]) = Stage::new([
         Stage::table::<Row>(volume(terms.size)),
@@ -83,10 +84,7 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
         (kernels.scalar, len),
     ])?;
     let dw = Block::within(dw_room, layer, slab, terms);
-    let mut taps = [terms.size[P], 1, 1, 1, 1];
-    if layer.depth < FEW_CHANNELS {
-        taps = terms.with(W, 0..1).size;
-    }
+    let taps = if layer.depth < FEW_CHANNELS { terms.size } else { [terms.size[P], 1, 1, 1, 1] };
     // SAFETY: rows and runs are only numbers, and each room has the size of the largest band. The tables list the pixels
     // of a cohort and their real taps.
     unsafe {

@@ -16,6 +16,8 @@ const KC: usize = 1152;
 const MOST_TAPS: usize = 256;
 /// Past this dilation, a copy of the rows that several taps reach would be mostly gaps.
 const MOST_COPIED_DILATION: usize = 8;
+/// The most channels that are read in place though they are not adjacent.
+const MOST_PLANES: usize = 4;
 
 /// `y = Σ x·w` over the taps and the channels of a group. Backwards, `x` is dy and `y` is dx.
 ///
@@ -114,11 +116,20 @@ impl Layer {
         tensor.dtype == self.kernels.scalar && (tensor.strides[C] == 1 || channels == 1)
     }
 
+    /// Whether x has so few channels that the tiles take them from planes, as the image of a first layer does.
+    pub fn reads_planes(&self) -> bool {
+        self.x.dtype == self.kernels.scalar
+            && self.x.strides[C] != 1
+            && !self.is_depthwise
+            && (2..=MOST_PLANES).contains(&(self.groups * self.depth))
+    }
+
     pub fn copies_x(&self) -> bool {
-        !self.is_usable(
-            &self.x,
-            self.groups * if self.is_depthwise { self.width } else { self.depth },
-        )
+        !self.reads_planes()
+            && !self.is_usable(
+                &self.x,
+                self.groups * if self.is_depthwise { self.width } else { self.depth },
+            )
     }
 
     /// The size of the parts that the [terms](Self::terms) are cut into, with at most `most_channels`.
