@@ -2,13 +2,16 @@
 
 pub mod stock;
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::VarBuilder;
+
+/// It is asked by a plain GET, since the `hf-hub` crate fails on mirrors that send no ETag.
+const HUB: &str = "https://huggingface.co";
 
 /// Any layer.
 pub type Layer = Box<dyn Module>;
@@ -48,10 +51,19 @@ impl Arguments {
             ensure!(folder.join(name).is_file(), "{} has no {name}", self.model);
             return Ok(folder.join(name));
         }
-        let hub = hf_hub::api::sync::ApiBuilder::from_env().build()?;
-        hub.model(self.model.clone()).get(name).with_context(|| {
-            format!("{} is no folder, and its {name} cannot be downloaded", self.model)
-        })
+        let cache = env::home_dir().context("there is no home folder")?.join(".cache/polyblas");
+        let (folder, url) =
+            (cache.join(folder), format!("{HUB}/{}/resolve/main/{name}", self.model));
+        if !folder.join(name).is_file() {
+            let response = ureq::get(&url).call().with_context(|| {
+                format!("{} is no folder, and its {name} cannot be downloaded", self.model)
+            })?;
+            fs::create_dir_all(&folder)?;
+            let mut part = tempfile::NamedTempFile::new_in(&folder)?;
+            io::copy(&mut response.into_reader(), &mut part)?;
+            part.persist(folder.join(name))?;
+        }
+        Ok(folder.join(name))
     }
 
     pub fn weights(&self, dtype: DType) -> Result<VarBuilder<'static>> {

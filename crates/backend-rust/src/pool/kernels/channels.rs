@@ -1,81 +1,12 @@
 //! Reduces whole windows of any shape, a few vectors of channels at a time.
 
-use super::reduction::{Indices, Loop, Reduction, Span, Watch, Winner, identity, join};
-use super::strips::Strips;
+use super::reduction::{Reduction, Watch, Winner, identity, join};
+use super::windows::{Window, Windows};
 use crate::simd::lanes::PoolVector;
 use crate::simd::{opaque, prefetch};
 
 /// How far ahead of its stores y is prefetched, in bytes.
 const Y_AHEAD: usize = 1024;
-
-/// One slice of outputs in each of some planes.
-#[derive(Clone, Copy)]
-pub(in crate::pool) struct Windows<'a> {
-    pub reduction: Reduction,
-    pub x: *const u8,
-    pub y: *mut u8,
-    pub indices: Indices,
-    pub planes: Loop,
-    pub slice: Span,
-    pub rows: &'a [Span],
-    pub cols: &'a [Span],
-    /// From one row of y to the next, and from one column.
-    pub y_steps: [isize; 2],
-    /// From one tap to the next along each axis.
-    pub steps: [isize; 3],
-    pub index_steps: [i32; 3],
-    pub channels: usize,
-    /// For the kernel that needs them.
-    pub strips: Strips<'a>,
-}
-
-/// One of [`Windows`].
-pub(super) struct Window<V: PoolVector> {
-    /// Of the first tap.
-    pub x: *const V::Scalar,
-    pub index: i32,
-    pub taps: [usize; 3],
-    pub scale: V,
-    /// The offset of its result.
-    pub at: isize,
-}
-
-impl Windows<'_> {
-    /// The saved index of a tap, for [`Reduction::Route`].
-    #[inline(always)]
-    pub(super) fn saved<S>(&self, tap: *const S) -> *const i32 {
-        let Indices::I32(first) = self.indices else { return std::ptr::null() };
-        let bytes = tap.addr().wrapping_sub(self.x.addr()) as isize;
-        first.wrapping_byte_offset(bytes >> (size_of::<S>() / 8))
-    }
-
-    /// Visits the windows in the order of memory.
-    #[inline(always)]
-    pub(super) unsafe fn for_each<V: PoolVector>(&self, mut visit: impl FnMut(Window<V>)) {
-        let Self { planes, slice, y_steps, .. } = *self;
-        for plane in 0..planes.count as isize {
-            let x = self.x.cast::<V::Scalar>().wrapping_offset(plane * planes.from);
-            let (x, mut row_at) = (x.wrapping_offset(slice.offset), plane * planes.to);
-            for row in self.rows {
-                let (row, mut at) = (*row, row_at);
-                // SAFETY: the caller has the instruction set.
-                let scale = unsafe { slice.scale::<V>().mul(row.scale()) };
-                for col in self.cols {
-                    visit(Window {
-                        x: x.wrapping_offset(row.offset).wrapping_offset(col.offset),
-                        index: slice.index.wrapping_add(row.index).wrapping_add(col.index),
-                        taps: [slice.taps, row.taps, col.taps],
-                        // SAFETY: as above.
-                        scale: scale.mul(unsafe { col.scale() }),
-                        at,
-                    });
-                    at = at.wrapping_add(y_steps[1]);
-                }
-                row_at = row_at.wrapping_add(y_steps[0]);
-            }
-        }
-    }
-}
 
 pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
     // SAFETY: each has the conditions of this function.

@@ -1,7 +1,7 @@
 //! Reduces windows that are each a long run of memory, with vectors along the window.
 
-use super::channels::{Window, Windows};
 use super::reduction::{Loop, Reduction, Watch, Winner, fold, identity, join};
+use super::windows::{Window, Windows};
 use crate::simd::lanes::{IOTA, PARTNERS, PoolVector};
 use crate::simd::prefetch;
 

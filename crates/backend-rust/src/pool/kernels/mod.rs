@@ -52,16 +52,16 @@ mod long;
 mod reduction;
 mod scatter;
 mod strips;
+mod windows;
 
 use polyblas_backend::Value;
 use polyblas_backend::exhaustive::DType;
 
 pub(super) use self::across::{Across, Lanes, Spread};
-pub(super) use self::channels::Windows;
 pub(super) use self::down::Down;
 pub(super) use self::reduction::{Indices, Loop, Reduction, Span};
 pub(super) use self::scatter::Scatter;
-pub(super) use self::strips::{MAX_SHUFFLES, Strip, Strips};
+pub(super) use self::windows::{MAX_SHUFFLES, Strip, Strips, Windows};
 use crate::simd::lanes::PoolVector;
 use crate::spatial::{Region, Tensor, copy};
 

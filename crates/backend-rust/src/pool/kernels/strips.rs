@@ -1,95 +1,14 @@
 //! Reduces small windows of one channel in registers: down one or two vectors of each row, and
 //! then across their lanes, by a shuffle for each tap.
 
-use super::channels::Windows;
 use super::reduction::{Indices, Reduction, Span, Watch, Winner, fold};
-use crate::simd::lanes::{IOTA, Mask, PoolVector};
-use crate::simd::{MAX_LANES, opaque, prefetch};
-
-/// The most taps along a row.
-pub(in crate::pool) const MAX_SHUFFLES: usize = 8;
+use super::windows::{Strip, Windows};
+use crate::simd::lanes::{Mask, PoolVector};
+use crate::simd::{opaque, prefetch};
 
 /// How far ahead x is prefetched, in bytes, and y, in elements.
 const X_AHEAD: usize = 4096;
 const Y_AHEAD: isize = 256;
-
-/// The outputs of a row that one vector holds.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub(in crate::pool) struct Strip {
-    /// For each tap, the lane of the sources that each output takes. An output with fewer taps takes
-    /// its last again, or in a sum a negative lane.
-    orders: [[i32; MAX_LANES]; MAX_SHUFFLES],
-    /// Of each output of a sum.
-    scales: [f32; MAX_LANES],
-    /// The index of each lane of the sources, for an arg max. For its gradient, of each output.
-    columns: [[i32; MAX_LANES]; 2],
-    /// The offset of the first source in a row of x, and of the outputs in a row of y.
-    from: isize,
-    to: isize,
-    /// The lanes that it may store: it may spill into the next strips.
-    room: usize,
-}
-
-/// How the rows of [`Windows`] are cut.
-#[derive(Clone, Copy, Default)]
-pub(in crate::pool) struct Strips<'a> {
-    strips: &'a [Strip],
-    taps: usize,
-    /// The lanes of the first source, and how far on the second is: 0 if there is none.
-    len: usize,
-    second: isize,
-}
-
-impl<'a> Strips<'a> {
-    /// Rows must be dense, and a window's taps neighbours that fit a vector. `room` has a strip for
-    /// each column.
-    pub fn new(
-        room: &'a mut [Strip],
-        cols: &[Span],
-        index_step: i32,
-        reduction: Reduction,
-        lanes: usize,
-    ) -> Self {
-        let end = |col: &Span| col.offset + col.taps as isize;
-        let row = cols[0].offset..end(&cols[cols.len() - 1]);
-        let taps = cols.iter().fold(1, |most, col| col.taps.max(most));
-        // One source is enough for a short row, or if it fills most of a vector with outputs.
-        let fills = 4 * cols.len() >= 3 * row.len() && 4 * (taps - 1) <= lanes
-            || reduction == Reduction::Route;
-        let second = if fills { 0 } else { row.len().saturating_sub(lanes).min(lanes) as isize };
-        let (width, mut rest, mut count) = (lanes as isize + second, cols, 0);
-        while let Some(first) = rest.first() {
-            let (strip, from) =
-                (&mut room[count], first.offset.min(row.end - width).max(row.start));
-            let own =
-                &rest[..rest.iter().take(lanes).take_while(|col| end(col) <= from + width).count()];
-            let (mut firsts, mut lens) = ([0; MAX_LANES], [0; MAX_LANES]);
-            strip.scales = [0.0; MAX_LANES];
-            for (lane, col) in own.iter().enumerate() {
-                (firsts[lane], lens[lane]) = ((col.offset - from) as i32, col.taps as i32);
-                (strip.scales[lane], strip.columns[0][lane]) = (col.single, col.index);
-            }
-            let is_sum = matches!(reduction, Reduction::Sum | Reduction::Route);
-            for (order, tap) in strip.orders[..taps].iter_mut().zip(0..) {
-                for lane in 0..MAX_LANES {
-                    let at = firsts[lane] + tap.min(lens[lane] - 1).max(0);
-                    let at = if at < lanes as i32 { at } else { at + lanes as i32 - second as i32 };
-                    order[lane] = if is_sum && tap >= lens[lane] { -1 } else { at };
-                }
-            }
-            if reduction == Reduction::ArgMax {
-                strip.columns = [from, from + second].map(|from| {
-                    IOTA.map(|lane| (from as i32).wrapping_add(lane).wrapping_mul(index_step))
-                });
-            }
-            (strip.from, strip.to, strip.room) =
-                (from, (cols.len() - rest.len()) as isize, rest.len());
-            (rest, count) = (&rest[own.len()..], count + 1);
-        }
-        Self { strips: &room[..count], taps, len: row.len().min(lanes), second }
-    }
-}
 
 /// The scalar is `f32`, and a window has at most one slice.
 pub(super) unsafe fn run<V: PoolVector>(job: &Windows<'_>) -> bool {
