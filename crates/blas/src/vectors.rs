@@ -55,7 +55,7 @@ impl<T> Vector<T> {
     #[inline(always)]
     pub unsafe fn input<'a>(self) -> Result<VecRef<'a, T>> {
         let layout = VecLayout::new(self.len, self.stride)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout addresses just the elements, which are readable for `'a`.
         Ok(unsafe { VecRef::from_raw_parts(self.first, layout) })
     }
 
@@ -65,7 +65,7 @@ impl<T> Vector<T> {
     #[inline(always)]
     pub unsafe fn output<'a>(self) -> Result<MatMut<'a, T>> {
         let layout = VecLayout::new(self.len, self.stride)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout addresses just the elements, which nothing else uses during `'a`.
         Ok(unsafe { VecMut::from_raw_parts(self.first.cast_mut(), layout) }?.into())
     }
 }
@@ -132,7 +132,7 @@ impl<T: Scalar> Pair<T> {
     #[inline(always)]
     pub unsafe fn dot(self, interface: Interface) -> T {
         let routine = Routine::new::<T>(Kind::Dot, interface);
-        // SAFETY: the caller's promise.
+        // SAFETY: both vectors are readable, and a dot writes neither.
         runtime::run(routine, self.x.len, |engine| unsafe {
             engine.dot(self.x.input()?, self.y.input()?)
         })
@@ -163,7 +163,7 @@ impl<T: Scalar> Pair<T> {
     unsafe fn without_overlap(self, update: impl Fn(Self) -> Result<()>) -> Result<()> {
         match overlap::read_ahead(self.x.len, self.x.progression(), self.y.progression()) {
             None => update(self),
-            // SAFETY: the caller's promise.
+            // SAFETY: x is readable, which is all that `in_parts` needs.
             Some(ahead) => unsafe { self.in_parts(ahead.min(MAX_SET_ASIDE), &update) },
         }
     }
@@ -207,7 +207,7 @@ pub(crate) unsafe fn scal<T: Scalar>(
 ) {
     if let Some(x) = Vector::new(n, x, incx).filter(|_| incx > 0) {
         let routine = Routine::new::<T>(Kind::Scal, interface);
-        // SAFETY: the caller's promise.
+        // SAFETY: x is writable, and is the call's only operand.
         runtime::run(routine, x.len, |engine| engine.scal(alpha, unsafe { x.output() }?));
     }
 }
