@@ -22,7 +22,7 @@ use crate::workers::Workers;
 const BAND_PIXELS: usize = 256;
 const MOST_CHANNELS: usize = 96;
 const MOST_FILTERS: usize = 128;
-/// With fewer channels than a tile has rows, all the taps fill it, and bands have room to be longer.
+/// With fewer channels than a tile has rows, several taps fill it, and bands have room to be longer.
 const FEW_CHANNELS: usize = 6;
 
 /// Overwrites the layer's `w` with its gradient, given that of its output in `y`.
@@ -84,7 +84,13 @@ unsafe fn sum(layer: &Layer, slab: &Slab, terms: &Region, band: Point) -> Result
         (kernels.scalar, len),
     ])?;
     let dw = Block::within(dw_room, layer, slab, terms);
-    let taps = if layer.depth < FEW_CHANNELS { terms.size } else { [terms.size[P], 1, 1, 1, 1] };
+    // Threads cut the taps along `W`, so those join only where no padding makes the cohorts depend on which a block has.
+    let is_unpadded = layer.axis(W).interior().len() == all.size[W];
+    let taps = match (layer.depth < FEW_CHANNELS, is_unpadded) {
+        (true, true) => terms.size,
+        (true, false) => terms.with(W, 0..1).size,
+        (false, _) => [terms.size[P], 1, 1, 1, 1],
+    };
     // SAFETY: rows and runs are only numbers, and each room has the size of the largest band. The tables list the pixels
     // of a cohort and their real taps.
     unsafe {

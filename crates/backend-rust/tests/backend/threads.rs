@@ -7,7 +7,7 @@ use crate::backend;
 use crate::operands::{Data, run};
 
 /// Each is large enough to be shared, and takes another path.
-const CALLS: [&str; 47] = [
+const CALLS: [&str; 50] = [
     "gemm f32 m=100 n=70 k=90",
     "gemm f32 m=150 n=515 k=300 beta=0.3",
     "gemm f64 m=260 n=49 k=600 alpha=0.7",
@@ -42,6 +42,9 @@ const CALLS: [&str; 47] = [
     "conv_backward_data f32 shape=2x19x17x23 filters=37 kernel=3x3 layout=nhwc",
     "conv_backward_weights f32 shape=3x19x27x23 filters=37 kernel=3x3",
     "conv_backward_weights f32 shape=3x70x27x23 filters=70 groups=70 kernel=3x3 layout=nhwc",
+    "conv_backward_weights f32 shape=2x3x60x70 filters=16 kernel=5x5 pad=2x2",
+    "conv_backward_weights f32 shape=2x3x90x70 filters=8 kernel=7x7 stride=2x2 pad=3x3 layout=nhwc",
+    "conv_backward_weights f32 shape=2x3x60x70 filters=16 kernel=5x5 pad=2x0",
     "pool f32 avg_exclude_pad shape=2x70x37x33 adaptive=5x7",
     "activate f32 n=150001 activation=gelu",
     "softmax f32 m=150 n=301 batch=2 scale=0.3 mask=causal",
